@@ -1,0 +1,94 @@
+"""`ttonnx run` on real worker processes, on loopback, and under interruption."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import awkward as ak
+import pytest
+from helpers import EXAMPLE, TTONNX, invoke, nanoevents, same, ttonnx_cli
+
+import ttonnx
+from ttonnx.catalog import SHIPPED
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def partial_size(folder):
+    return sum(path.stat().st_size for path in folder.glob(".ttonnx-*/*"))
+
+
+def test_local_workers_write_the_same_file(tmp_path):
+    pytest.importorskip("distributed")
+    invoke("run", EXAMPLE, "-o", tmp_path / "one.parquet")
+    done = ttonnx_cli(
+        "run", EXAMPLE, "-o", tmp_path / "two.parquet", "--workers", 2, "--chunk-size", 300
+    )
+    assert done.returncode == 0, done.stderr
+    assert same(
+        ak.from_parquet(tmp_path / "two.parquet"), ak.from_parquet(tmp_path / "one.parquet")
+    )
+
+
+def test_a_killed_worker_costs_no_row(tmp_path):
+    pytest.importorskip("distributed")
+    model = shutil.copy(SHIPPED / "triplet.onnx", tmp_path / "mine.onnx")
+    address_file, out = tmp_path / "scheduler.json", tmp_path / "out"
+    with ExitStack() as stack:
+
+        def start(*command):
+            process = stack.enter_context(
+                subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL)
+            )
+            stack.callback(process.kill)
+            return process
+
+        dask = [sys.executable, "-m", "dask"]
+        loopback = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+        start(*dask, "scheduler", *loopback, "--port", 0, "--scheduler-file", address_file)
+        wait_for(lambda: address_file.exists() and address_file.read_text().endswith("}"))
+        address = json.loads(address_file.read_text())["address"]
+        worker = [
+            *dask,
+            "worker",
+            address,
+            *loopback,
+            "--nthreads",
+            1,
+            "--no-nanny",
+            "--local-directory",
+            tmp_path,
+        ]
+        doomed = start(*worker)
+        options = ["--scheduler", address, "--model", model, "--chunk-size", 50]
+        job = start(*TTONNX, "run", EXAMPLE, "-o", out / "tops.parquet", *options)
+        wait_for(lambda: partial_size(out) > 10_000)
+        doomed.kill()
+        model.unlink()  # the next worker can only get it from the job
+        assert job.poll() is None
+        start(*worker)
+        assert job.wait(180) == 0
+    rows, events = ak.from_parquet(out / "tops.parquet"), ttonnx.attach(nanoevents())
+    assert same(rows.event, events.event)
+    assert same(rows.TTbar, events.TTbar)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_nothing(tmp_path, stop):
+    command = [*TTONNX, "run", EXAMPLE, "-o", tmp_path / "tops.parquet", "--chunk-size", "2"]
+    with subprocess.Popen(
+        command, stderr=subprocess.DEVNULL, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL)
+    ) as job:
+        wait_for(lambda: partial_size(tmp_path) > 10_000)
+        job.send_signal(stop)
+        assert job.wait(60) != 0
+    assert not list(tmp_path.iterdir())

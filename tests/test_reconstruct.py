@@ -1,0 +1,224 @@
+"""`reconstruct`: its record, the layouts that it takes, and what it refuses."""
+
+import pickle
+
+import awkward as ak
+import numpy as np
+import pytest
+import reference
+import vector
+from helpers import ROLES, indices, nanoevents, same
+
+import ttonnx
+from ttonnx import engine
+from ttonnx.catalog import DESCRIPTIONS
+from ttonnx.kinematics import polar
+
+
+def first(objects, count):
+    return {name: array[:count] for name, array in objects.items()}
+
+
+@pytest.fixture(scope="module")
+def tops(objects):
+    return ttonnx.reconstruct(**objects)
+
+
+def test_vectors_are_sums_of_the_assigned_objects(objects, tops):
+    for (jets, lepton, met, _), found in zip(
+        reference.events_of(objects, 80), tops.to_list(), strict=False
+    ):
+        b_had, b_lep, q1, q2 = (reference.four_vector(jets[found["jet_index"][r]]) for r in ROLES)
+        charged, neutrino = reference.four_vector(lepton), reference.neutrino(lepton, met)
+        expected = {"b_had": b_had, "b_lep": b_lep, "lepton": charged, "neutrino": neutrino}
+        expected |= {"w_had": q1 + q2, "w_lep": charged + neutrino}
+        expected |= {"top_had": b_had + q1 + q2, "top_lep": b_lep + charged + neutrino}
+        expected["ttbar"] = expected["top_had"] + expected["top_lep"]
+        order = ("top_lep", "top_had") if lepton["charge"] > 0 else ("top_had", "top_lep")
+        expected |= {"top": expected[order[0]], "antitop": expected[order[1]]}
+        assert q1.pt >= q2.pt
+        assert len(set(found["jet_index"].values())) == 4
+        for name, wanted in expected.items():
+            ours = reference.four_vector(found[name])
+            assert [ours.px, ours.py, ours.pz, ours.mass] == pytest.approx(
+                [wanted.px, wanted.py, wanted.pz, wanted.mass], rel=1e-3, abs=0.03
+            ), name
+
+
+def test_polar_coordinates_agree_with_numpy():
+    x, y, z = np.random.default_rng(1).normal(0, 100, (3, 20_000)).astype(np.float32)
+    x[:4], y[:4] = [0, 0, 5, -5], [5, -5, 0, 0]
+    pt, eta, phi = polar(x, y, z)
+    np.testing.assert_allclose(phi, np.arctan2(y, x, dtype=float), atol=6e-7, rtol=0)
+    np.testing.assert_allclose(eta, np.arcsinh(z / np.hypot(x, y, dtype=float)), atol=1e-6, rtol=0)
+    np.testing.assert_allclose(pt, np.hypot(x, y), rtol=1e-6)
+
+
+def test_vectors_combine_with_coffeas():
+    events = ttonnx.attach(nanoevents(entry_stop=50))
+    tops, jet = events.TTbar, ak.firsts(events.Jet[ak.singletons(events.TTbar.jet_index.b_had)])
+    assert ak.max(tops.b_had.delta_r(jet)) < 1e-6
+    assert ak.max(abs((tops.w_had + jet).mass - tops.top_had.mass)) < 0.05
+    assert ak.max(abs((jet + tops.w_had).mass - tops.top_had.mass)) < 0.05
+    assert ak.max(abs((tops.top + tops.antitop).mass - tops.ttbar.mass)) < 0.05
+    assert ak.max(ak.min(events.Jet.delta_r(tops.b_lep), axis=1)) < 1e-6
+
+
+@pytest.mark.parametrize("model", DESCRIPTIONS)
+def test_each_model_has_only_the_fields_that_it_fills(objects, model):
+    tops = ttonnx.reconstruct(**first(objects, 40), model=model)
+    assert ("confidence" in tops.fields) == (model == "triplet")
+    assert ("parton" in tops.fields) == model.startswith(("triplet", "blstm", "likelihood"))
+    assert ("probability" in tops.fields) == (model not in ("blstm", "pseudotop"))
+    assert (tops.fields == ["parton"]) == (model == "blstm")
+    answered = ak.num(objects["jets"][:40]) >= {"5jet": 5, "6jet": 6}.get(model, 4)
+    if model == "pseudotop":
+        answered = ak.sum(objects["btag"][:40], axis=1) >= 2
+    assert same(~ak.is_none(tops), answered)
+    assert np.isfinite(ak.to_numpy(ak.ravel(ak.drop_none(tops)))).all()
+    assert ttonnx.reconstruct(**first(objects, 0), model=model).type.content == tops.type.content
+
+
+@pytest.mark.parametrize("model", ["triplet", "dnn", "blstm", "chi2", "likelihood"])
+def test_chunks_and_threads_change_no_bit(objects, model, monkeypatch):
+    whole = ttonnx.reconstruct(**objects, model=model)
+    for start, stop in ((0, 1), (7, 24), (200, 457)):
+        part = {name: array[start:stop] for name, array in objects.items()}
+        assert same(ttonnx.reconstruct(**part, model=model), whole[start:stop])
+    monkeypatch.setattr(engine, "SPAN", 170)
+    assert same(ttonnx.reconstruct(**objects, model=model, threads=2), whole)
+
+
+@pytest.mark.parametrize("model", ["triplet", "dnn", "chi2", "likelihood"])
+def test_every_permutation_can_be_listed(objects, model, monkeypatch):
+    monkeypatch.setattr(engine, "SPAN", 25)
+    arguments = first(objects, 60) | {
+        "lepton": ak.mask(objects["lepton"][:60], np.arange(60) % 7 > 0)
+    }
+    tops = ttonnx.reconstruct(**arguments, model=model, permutations=True)
+    n = np.minimum(ak.num(arguments["jets"]), ttonnx.load_model(model).max_jets)[~ak.is_none(tops)]
+    tops = ak.drop_none(tops)
+    listed = tops.permutations
+    assert same(ak.num(listed), n * (n - 1) * (n - 2) * (n - 3) // 2)
+    np.testing.assert_allclose(ak.sum(listed.probability, axis=1), 1, atol=1e-4)
+    best = ak.firsts(listed[ak.argmax(listed.score, axis=1, keepdims=True)])
+    assert all(same(best[role], tops.jet_index[role]) for role in ROLES)
+    np.testing.assert_allclose(best.probability.to_numpy(), tops.probability, atol=1e-4)
+
+
+LAYOUTS = {
+    "float64": lambda a: (
+        a | {k: ak.values_astype(a[k], np.float64) for k in ("jets", "lepton", "met")}
+    ),
+    "padded": lambda a: a | {k: ak.pad_none(a[k], 13, clip=True) for k in ("jets", "btag")},
+    "integer tags": lambda a: a | {"btag": ak.values_astype(a["btag"], np.uint8)},
+    "lepton lists": lambda a: a | {"lepton": ak.singletons(a["lepton"])},
+    "padded lepton lists": lambda a: a | {"lepton": ak.pad_none(ak.singletons(a["lepton"]), 2)},
+    "indexed": lambda a: {k: v[::-1][np.arange(len(v))[::-1]] for k, v in a.items()},
+    "masked": lambda a: {k: ak.mask(v, np.ones(len(v), bool)) for k, v in a.items()},
+    "record of lists": lambda a: (
+        a | {"jets": ak.Array({f: a["jets"][f] for f in a["jets"].fields})}
+    ),
+    "vector": lambda a: a | {"jets": vector.zip({f: a["jets"][f] for f in a["jets"].fields})},
+    "from lists": lambda a: {k: ak.Array(v.to_list()) for k, v in a.items()},
+    "from arrow": lambda a: {
+        k: ak.from_arrow(ak.to_arrow(v, extensionarray=False)) for k, v in a.items()
+    },
+    "union": lambda a: (
+        a | {"lepton": ak.concatenate([a["lepton"][:9], ak.with_field(a["lepton"][9:], 1, "x")])}
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_give_the_same_result(objects, tops, layout):
+    assert same(ttonnx.reconstruct(**LAYOUTS[layout](first(objects, 100))), tops[:100])
+
+
+def test_cartesian_vectors_give_the_same_jets(objects, tops):
+    jets = vector.zip({field: objects["jets"][field] for field in objects["jets"].fields})
+    jets = ak.values_astype(jets, np.float64).to_xyzt()
+    assert (indices(ttonnx.reconstruct(**objects | {"jets": jets})) == indices(tops)).mean() > 0.995
+
+
+def test_indices_count_padding(objects, tops):
+    padding = ak.pad_none(objects["jets"][:, :0], 1)
+    jets = ak.concatenate([padding, objects["jets"]], axis=1)
+    btag = ak.concatenate([padding.pt > 0, objects["btag"]], axis=1)
+    assert (
+        indices(ttonnx.reconstruct(**objects | {"jets": jets, "btag": btag})) == indices(tops) + 1
+    ).all()
+
+
+def test_a_bad_event_gives_none_and_spares_its_neighbours(objects, tops):
+    lists = {name: array[:30].to_list() for name, array in objects.items()}
+    lists["lepton"] = [[lepton] for lepton in lists["lepton"]]
+    lists["jets"][1], lists["btag"][1] = lists["jets"][1][:3], lists["btag"][1][:3]
+    lists["jets"][3] = lists["btag"][3] = lists["met"][5] = None
+    lists["lepton"][7], lists["lepton"][9] = [], lists["lepton"][9] * 2
+    lists["jets"][11][2]["eta"], lists["jets"][13][0]["mass"] = np.nan, np.inf
+    lists["met"][15]["pt"], lists["lepton"][17][0]["phi"] = np.inf, np.nan
+    lists["jets"][19][1]["pt"], lists["jets"][21][1]["eta"] = -999.0, 1e300
+    lists["btag"][23][0], lists["jets"][25][0]["phi"] = None, None
+    lists["lepton"][27][0]["charge"], lists["lepton"][29][0]["pt"] = 0, 0.0
+    found = ttonnx.reconstruct(**{name: ak.Array(values) for name, values in lists.items()})
+    assert ak.all(ak.is_none(found[1::2]))
+    assert same(found[::2], tops[:30:2])
+
+
+def test_chunks_without_any_object(objects):
+    empty = ak.Array([[], []])
+    assert (
+        ttonnx.reconstruct(empty, ak.Array([None, None]), objects["met"][:2], empty).to_list()
+        == [None] * 2
+    )
+
+
+def in_mev(array):
+    return ak.with_field(array, array.pt * 1000, "pt")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda a: {"jets": in_mev(a["jets"])}, "MeV"),
+        (lambda a: {"lepton": in_mev(a["lepton"])}, "MeV"),
+        (lambda a: {"met": in_mev(a["met"])}, "MeV"),
+        (lambda a: {"met": a["met"][:-1]}, "different lengths"),
+        (lambda a: {"btag": a["btag"][:, :4]}, "same jet selection"),
+        (lambda a: {"btag": a["jets"].pt / 1000}, "b-tag score"),
+        (lambda a: {"btag": a["jets"]}, "not records"),
+        (lambda a: {"jets": a["jets"][["pt", "eta", "phi"]]}, "no field 'mass'"),
+        (lambda a: {"jets": a["jets"][:, 0]}, "a list for each event"),
+        (lambda a: {"met": None}, "awkward array"),
+        (lambda a: {"model": "tripplet"}, "unknown model 'tripplet'"),
+        (lambda a: {"model": "missing.onnx"}, "missing.onnx: no such file"),
+        (lambda a: {"model": __file__}, "not an ONNX model"),
+        (lambda a: {"features": {"score": a["jets"].pt}}, "not trained with the feature score"),
+        (lambda a: {"threads": 0}, "threads"),
+        (lambda a: {"model": "blstm", "permutations": True}, "does not score"),
+    ],
+)
+def test_impossible_arguments_are_named(objects, change, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ttonnx.reconstruct(**objects | change(objects))
+
+
+def test_typetracers_give_the_same_type(objects, tops):
+    tracers = {
+        name: ak.Array(a.layout.to_typetracer(forget_length=True)) for name, a in objects.items()
+    }
+    assert ttonnx.reconstruct(**tracers).type.content == tops.type.content
+
+
+def test_dask_arrays_give_the_same_result(objects, tops):
+    dak = pytest.importorskip("dask_awkward")
+    lazy = ttonnx.reconstruct(
+        **{name: dak.from_awkward(array, 3) for name, array in objects.items()}
+    )
+    assert same(lazy.compute(), tops)
+    assert same(lazy.top_had.rapidity.compute(), tops.top_had.rapidity)
+
+
+def test_the_result_can_be_pickled(tops):
+    assert same(pickle.loads(pickle.dumps(tops)).top_had.px, tops.top_had.px)

@@ -1,0 +1,213 @@
+"""`ttonnx run`: formats in and out, and bad input."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import awkward as ak
+import numpy as np
+import pytest
+import uproot
+from helpers import EXAMPLE, invoke, nanoevents, same, shared, write_events
+
+import ttonnx
+from ttonnx.catalog import DESCRIPTIONS
+
+
+@pytest.fixture(scope="module")
+def tops():
+    return ttonnx.attach(nanoevents()).TTbar
+
+
+@pytest.fixture
+def out(tmp_path):
+    (tmp_path / "out").mkdir()
+    return tmp_path / "out" / "tops.parquet"
+
+
+@pytest.fixture
+def damaged(example, tmp_path):
+    """A file that opens, and fails only in its last basket."""
+    path = write_events(tmp_path / "damaged.root", example, basket=500)
+    with uproot.open(path) as file:
+        branch = file["Events"]["Jet_eta"]
+        position = int(branch.member("fBasketSeek")[branch.num_baskets - 1])
+    content = bytearray(path.read_bytes())
+    content[position + 150 : position + 400] = bytes(250)
+    path.write_bytes(content)
+    return path
+
+
+def test_parquet_has_a_row_for_each_event(example, tops, out):
+    text = invoke("run", EXAMPLE, "-o", out, "--chunk-size", 333, "--plots", out.parent / "plots")
+    rows = ak.from_parquet(out)
+    assert rows.fields == ["run", "luminosityBlock", "event", "TTbar"]
+    assert same(rows.event, example["event"])
+    assert same(rows.TTbar, tops)
+    assert f"reconstructed {len(ak.drop_none(tops)):,}" in " ".join(text.split())
+    assert rows.attrs["ttonnx"]["files"][0]["selection"]["btag"] == "Jet_btag"
+    assert (out.parent / "plots" / "top_had_mass.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_root_output_is_a_flat_friend_tree(out):
+    path = out.with_suffix(".root")
+    invoke("run", EXAMPLE, "-o", path, "--model", "pseudotop", "--chunk-size", 700, "--jet-pt", 30)
+    tops = ttonnx.attach(nanoevents(), "pseudotop", selection=ttonnx.Selection(jet_pt=30)).TTbar
+    with uproot.open(path) as file:
+        assert file["Events"].classname == "TTree"
+        assert json.loads(file["ttonnx"])["files"][0]["selection"]["jet_pt"] == 30
+        tree = file["Events"].arrays()
+    assert same(tree.TTbar_valid, ~ak.is_none(tops))
+    assert same(ak.nan_to_none(tree.TTbar_top_had_pt), tops.top_had.pt)
+    assert same(tree.TTbar_jet_index_q1, ak.fill_none(tops.jet_index.q1, -1))
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".root"])
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("real/nano_tt_v12.root", 200),
+        ("real/nano_tt_v15.root", 200),
+        ("real/nanoAOD_2015_CMS_Open_Data_ttbar.root", 200),
+        ("real/nano_dy.root", 40),
+        ("real/nano_dy.parquet", 40),
+        ("real/nano_dy_rntuple.root", 40),
+        ("real/nano_dy_empty.root", 0),
+        ("real/nano_dimuon.root", 40),
+        ("simulated/delphes.root", 100),
+    ],
+)
+def test_real_files_need_no_options(name, rows, suffix, out):
+    invoke("run", shared(name), "-o", out.with_suffix(suffix))
+    written = (
+        ak.from_parquet(out)
+        if suffix == ".parquet"
+        else uproot.open(out.with_suffix(suffix))["Events"].arrays()
+    )
+    assert len(written.event) == rows
+
+
+@pytest.mark.parametrize("kind", ["flat parquet", "nested parquet", "rntuple"])
+def test_other_formats_give_the_same_rows(example, tops, kind, tmp_path, out):
+    flat = uproot.open(EXAMPLE)["Events"].arrays()
+    path = tmp_path / ("events.root" if kind == "rntuple" else "events.parquet")
+    if kind == "rntuple":
+        with uproot.recreate(path) as file:
+            file.mkrntuple("Events", flat[:900]).extend(flat[900:])
+    else:
+        ak.to_parquet(
+            flat if kind == "flat parquet" else ak.zip(example, depth_limit=1),
+            path,
+            row_group_size=750,
+        )
+    invoke("run", path, "-o", out, "--chunk-size", 600)
+    assert same(ak.from_parquet(out).TTbar, tops)
+
+
+def test_globs_filesets_and_urls(example, tmp_path, out):
+    for name, rows in (("b.root", slice(30, 50)), ("a.root", slice(30))):
+        write_events(tmp_path / name, {k: v[rows] for k, v in example.items()})
+    fileset = {
+        "one": {"files": {str(tmp_path / "a.root"): "Events"}},
+        "two": [str(tmp_path / "b.root")],
+    }
+    (tmp_path / "set.json").write_text(json.dumps(fileset), encoding="utf-16")
+    urls = [f"file://{tmp_path}/a.root", f"file://{tmp_path}/b.root:Events"]
+    for inputs in ([tmp_path / "*.root"], [tmp_path / "set.json"], urls):
+        invoke("run", *inputs, "-o", out)
+        assert same(ak.from_parquet(out).event, example["event"][:50])
+
+
+def test_files_of_different_formats_share_one_output(out):
+    invoke("run", shared("simulated/delphes.root"), shared("real/nano_dy.root"), "-o", out)
+    assert ak.is_none(ak.from_parquet(out).run).to_list() == [True] * 100 + [False] * 40
+
+
+def test_bad_input_gets_one_message_and_leaves_nothing(example, damaged, tmp_path, out):
+    (tmp_path / "cut.root").write_bytes(EXAMPLE.read_bytes()[:-3000])
+    (tmp_path / "text.root").write_text("no events here\n" * 100)
+    (tmp_path / "twice.json").write_text(f'{{"a": ["{EXAMPLE}"], "a": []}}')
+    write_events(tmp_path / "no_met.root", {k: v for k, v in example.items() if k != "MET_phi"})
+    write_events(
+        tmp_path / "mev.root",
+        example | {"Jet": ak.with_field(example["Jet"], example["Jet"].pt * 1000, "pt")},
+    )
+    for arguments, message in [
+        ([tmp_path / "absent.root"], ["absent.root", "no such file"]),
+        ([tmp_path / "z*.root"], ["no file matches"]),
+        ([tmp_path / "cut.root"], ["cut.root", "truncated"]),
+        ([tmp_path / "text.root"], ["text.root", "not a ROOT file"]),
+        ([tmp_path / "twice.json"], ["twice.json", "listed twice"]),
+        ([tmp_path / "no_met.root"], ["no_met.root", "missing branch MET_phi"]),
+        ([tmp_path / "mev.root"], ["mev.root", "MeV"]),
+        (
+            [EXAMPLE, damaged, "--chunk-size", 500, "--plots", out.parent / "plots"],
+            ["damaged.root"],
+        ),
+        ([EXAMPLE, EXAMPLE], ["given twice"]),
+        ([EXAMPLE, "--tree", "Other"], ["ttbar.root", "no tree Other"]),
+        ([EXAMPLE, "--model", "best"], ["unknown model 'best'"]),
+        ([EXAMPLE, "--model", EXAMPLE], ["ttbar.root", "not an ONNX model"]),
+        ([EXAMPLE, "--provider", "NoSuchExecutionProvider"], ["not available"]),
+    ]:
+        invoke("run", *arguments, "-o", out, fails=message)
+        assert not list(out.parent.iterdir())
+
+
+def test_a_failure_keeps_the_earlier_output(damaged, out):
+    out.write_text("earlier")
+    invoke("run", damaged, "-o", out, "--chunk-size", 500, fails=["damaged.root"])
+    assert out.read_text() == "earlier"
+
+
+def test_an_input_is_never_replaced(tmp_path):
+    path = shutil.copy(EXAMPLE, tmp_path / "events.root")
+    (tmp_path / "link.root").symlink_to(path)
+    invoke("run", tmp_path / "link.root", "-o", path, fails=["is also an input"])
+    assert path.read_bytes() == EXAMPLE.read_bytes()
+
+
+def test_skipped_files_are_listed_and_leave_no_row(tops, damaged, tmp_path, out):
+    text = invoke(
+        "run",
+        damaged,
+        EXAMPLE,
+        tmp_path / "absent.root",
+        "-o",
+        out,
+        "--skip-bad-files",
+        "--chunk-size",
+        500,
+    )
+    rows = ak.from_parquet(out)
+    assert same(rows.TTbar, tops)
+    assert text.count("Skipped") == len(rows.attrs["ttonnx"]["skipped"]) == 2
+    assert [file["path"] for file in rows.attrs["ttonnx"]["files"]] == [str(EXAMPLE)]
+
+
+def test_inference_needs_no_extra(out):
+    hide = "import sys; sys.modules.update(dict.fromkeys(['tensorflow', 'keras', 'onnx', 'dask', 'distributed'])); "
+    command = [sys.executable, "-c", hide + "from ttonnx.cli import main; main()"]
+    subprocess.run([*command, "run", EXAMPLE, "-o", out], check=True, capture_output=True)
+    assert np.isfinite(ak.from_parquet(out).TTbar.confidence[0])
+    for arguments, extra in (
+        (["export", "--model", "4jet"], "[train]"),
+        (["run", EXAMPLE, "-o", out, "--workers", "2"], "[dask]"),
+    ):
+        done = subprocess.run([*command, *arguments], capture_output=True, text=True)
+        assert (done.returncode, extra in done.stderr, "Traceback" in done.stderr) == (
+            1,
+            True,
+            False,
+        )
+
+
+def test_help_imports_nothing_heavy():
+    check = "import sys, ttonnx.cli; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_listings():
+    assert [line.split()[0] for line in invoke("models").splitlines()] == list(DESCRIPTIONS)
+    assert {"Jet_btag", "Muon_charge", "MET_phi"} < set(invoke("branches", EXAMPLE).split())
