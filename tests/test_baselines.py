@@ -31,7 +31,7 @@ def test_pseudotop_agrees_with_a_loop(objects):
         order, lepton = reference.paper_order(jets, tags), reference.four_vector(lepton)
         b_lep, b_had = sorted(
             order[:2], key=lambda j: reference.four_vector(jets[j]).deltaR(lepton)
-        )  # noqa: B023
+        )
         assert list(row) == ([b_had, b_lep, *order[2:4]] if sum(tags) >= 2 else [-1] * 4)
 
 

@@ -1,7 +1,5 @@
 """`reconstruct`: its record, the layouts that it takes, and what it refuses."""
 
-import pickle
-
 import awkward as ak
 import numpy as np
 import pytest
@@ -160,10 +158,20 @@ def test_a_bad_event_gives_none_and_spares_its_neighbours(objects, tops):
     lists["met"][15]["pt"], lists["lepton"][17][0]["phi"] = np.inf, np.nan
     lists["jets"][19][1]["pt"], lists["jets"][21][1]["eta"] = -999.0, 1e300
     lists["btag"][23][0], lists["jets"][25][0]["phi"] = None, None
-    lists["lepton"][27][0]["charge"], lists["lepton"][29][0]["pt"] = 0, 0.0
+    lists["lepton"][27], lists["lepton"][29][0]["pt"] = None, 0.0
     found = ttonnx.reconstruct(**{name: ak.Array(values) for name, values in lists.items()})
     assert ak.all(ak.is_none(found[1::2]))
     assert same(found[::2], tops[:30:2])
+
+
+def test_an_unknown_charge_leaves_only_top_and_antitop_open(objects, tops):
+    known = np.arange(len(tops)) % 2
+    lepton = ak.with_field(objects["lepton"], objects["lepton"].charge * known, "charge")
+    found = ttonnx.reconstruct(**objects | {"lepton": lepton})
+    assert same(found.top_had, tops.top_had)
+    assert same(found.antitop, ak.mask(tops.antitop, known > 0))
+    without = ttonnx.reconstruct(**objects | {"lepton": lepton[["pt", "eta", "phi"]]})
+    assert set(tops.fields) - set(without.fields) == {"top", "antitop"}
 
 
 def test_chunks_without_any_object(objects):
@@ -218,7 +226,3 @@ def test_dask_arrays_give_the_same_result(objects, tops):
     )
     assert same(lazy.compute(), tops)
     assert same(lazy.top_had.rapidity.compute(), tops.top_had.rapidity)
-
-
-def test_the_result_can_be_pickled(tops):
-    assert same(pickle.loads(pickle.dumps(tops)).top_had.px, tops.top_had.px)

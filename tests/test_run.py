@@ -187,7 +187,8 @@ def test_skipped_files_are_listed_and_leave_no_row(tops, damaged, tmp_path, out)
 
 
 def test_inference_needs_no_extra(out):
-    hide = "import sys; sys.modules.update(dict.fromkeys(['tensorflow', 'keras', 'onnx', 'dask', 'distributed'])); "
+    extras = ["tensorflow", "keras", "onnx", "dask", "distributed"]
+    hide = f"import sys; sys.modules.update(dict.fromkeys({extras})); "
     command = [sys.executable, "-c", hide + "from ttonnx.cli import main; main()"]
     subprocess.run([*command, "run", EXAMPLE, "-o", out], check=True, capture_output=True)
     assert np.isfinite(ak.from_parquet(out).TTbar.confidence[0])

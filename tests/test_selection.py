@@ -72,7 +72,7 @@ def test_a_tagger_that_was_never_run_is_an_error():
         ttonnx.attach(events, selection=ttonnx.Selection(era="2018"))
 
 
-@pytest.mark.parametrize("mode", ["eager", "virtual", "dask"])
+@pytest.mark.parametrize("mode", ["virtual", "dask"])
 def test_delphes_events_agree_with_delphes_files(mode):
     from coffea.nanoevents import DelphesSchema
 

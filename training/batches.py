@@ -44,7 +44,7 @@ def in_part(numbers: np.ndarray, part: Part, recipe: Recipe, fold: int) -> np.nd
 class Batch:
     block: Block
     true_jets: np.ndarray
-    inputs: tuple[np.ndarray, ...]
+    inputs: tuple[np.ndarray, np.ndarray, np.ndarray]
     targets: dict[str, np.ndarray]
     weight: np.ndarray  # signed, with mean magnitude 1
 
@@ -69,7 +69,8 @@ class Batches:
             and teacher.min_jets <= network.max_jets <= teacher.max_jets
         ):
             raise FileError(
-                f"{self._recipe.teacher}: a teacher must score {network.max_jets} jets, with no extra features"
+                f"{self._recipe.teacher}: a teacher must score {network.max_jets} jets, "
+                "with no extra features"
             )
         rows = {
             n: np.flatnonzero(in_part(events["number"], part, self._recipe, fold)).astype(np.int32)
@@ -125,7 +126,8 @@ class Batches:
             order = rng.permutation(np.arange(len(pool.row), dtype=np.int32))
             plan += [(pool, order[start : start + size]) for start in range(0, len(order), size)]
         for position in rng.permutation(len(plan)):
-            yield self._batch(*plan[position], rng)
+            pool, chosen = plan[position]
+            yield self._batch(pool, chosen, rng)
 
     def typical_events(self, count: int = 20_000) -> dict[str, np.ndarray]:
         """Events of one shape, to fit scalers to."""

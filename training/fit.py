@@ -74,7 +74,7 @@ class Fit:
         self, network: Network, train: Batches, validation: Batches, checkpoint: Path
     ) -> None:
         self.network, self.recipe = network, network.recipe
-        self._train, self._validation, self._checkpoint = train, validation, checkpoint
+        self._train, self.validation, self._checkpoint = train, validation, checkpoint
         optimizer = _optimizer(self.recipe, self.recipe.epochs * len(train))
         # XLA would compile each batch shape anew, for minutes.
         network.compile(optimizer=optimizer, jit_compile=False)
@@ -117,7 +117,7 @@ class Fit:
                     magnitude += float(batch.targets["weight"].sum())
                     progress.advance(task)
                 row = {"epoch": epoch, "training_loss": mean_loss * steps / magnitude}
-                row |= measure(network, self._validation)
+                row |= measure(network, self.validation)
                 if not math.isfinite(row["loss"]):
                     raise Diverged(recipe)
                 self.history.append(row)
@@ -136,7 +136,7 @@ class Fit:
 
     def calibrate(self) -> None:
         """On unvaried events. With so few parameters, training events serve as well as any."""
-        parts = (self._train, self._validation)
+        parts = (self._train, self.validation)
         if (
             not self.network.has_confidence
             or sum(p.n_events for p in parts) < _MIN_CALIBRATION_EVENTS

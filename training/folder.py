@@ -60,6 +60,6 @@ def _check(folder: Path, identity: dict[str, Any]) -> None:
     differing += [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
     if differing:
         raise FileError(
-            f"{folder}: it holds a job with different {', '.join(differing)}, and is left as it is; "
+            f"{folder}: it holds a job with different {', '.join(differing)}; "
             "choose a new folder, or repeat that job's command to resume it"
         )

@@ -99,7 +99,7 @@ class Recipe(Settings):
 def load_recipe(
     source: str | Path | None = None, inherited: dict[str, Any] | None = None, **options: Any
 ) -> Recipe:
-    """The model's default recipe, then `inherited`, then a file or built-in recipe, then `options`."""
+    """The model's defaults, then `inherited`, then a file or built-in recipe, then `options`."""
     options = {key: value for key, value in options.items() if value is not None}
     inherited = inherited or {}
     wanted = options.get("model", inherited.get("model", DEFAULT_MODEL))

@@ -1,6 +1,7 @@
 """`ttonnx simulate`: training events from Pythia 8 and Delphes."""
 
 import logging
+import os
 import re
 import shutil
 import subprocess
@@ -49,6 +50,9 @@ class _Delphes:
             )
         self.scratch, self._programs = scratch.absolute(), Path(program).resolve().parent
         self.cards = self._programs.parent / "cards"
+        # Activating the conda environment sets this; putting its bin on the PATH does not.
+        data = self._programs.parent / "share" / "Pythia8" / "xmldoc"
+        self._environment = {"PYTHIA8DATA": str(data), **os.environ}
         self.links: dict[str, Path] = {}
         self._running: list[subprocess.Popen[bytes]] = []
         self._lock, self._closed = threading.Lock(), False
@@ -58,7 +62,7 @@ class _Delphes:
             if self._closed:
                 raise InterruptedError
             command = [str(self._programs / program), *map(str, arguments)]
-            process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+            process = subprocess.Popen(command, cwd=folder, env=self._environment, stdout=output, stderr=output)
             self._running.append(process)
         code, text = process.wait(), (folder / "log").read_text(errors="replace")
         # Delphes exits with 0 when Pythia gives up.
@@ -168,7 +172,7 @@ def _slim(path: Path, card: Path) -> tuple[ak.Array, int]:
         new: values_of(columns[f"Particle_{old}"], old)[position] for new, old in renamed.items()
     }
     particles["genPartIdxMother"] = np.tile(
-        np.int16([-1, 0, 0, 1, 1, -1, 5, 5, 6, 6]), (len(position), 1)
+        np.array([-1, 0, 0, 1, 1, -1, 5, 5, 6, 6], np.int16), (len(position), 1)
     )
     # Prompt, of the hard process, and each its own first and last copy.
     particles["statusFlags"] = np.full(position.shape, 0b11_0001_1000_0001, np.uint16)
@@ -203,7 +207,7 @@ def simulate(
     fast: bool = False,
     workers: int = 1,
 ) -> int:
-    """Write `events` selected events, the same for any number of workers; fewer if `lhe` runs out."""
+    """Write `events` selected events, the same for any `workers`; fewer if `lhe` runs out."""
     if output.suffix != ".root":
         raise FileError(f"{output}: the output must end in .root")
     if lhe and top_mass:
@@ -252,7 +256,7 @@ def simulate(
                 progress.update(bar, completed=written)
         if not written:
             raise FileError(
-                f"{lhe or detector}: none of {generated:,} events is a selected lepton+jets ttbar event"
+                f"{lhe or detector}: none of {generated:,} events is selected lepton+jets ttbar"
             )
     if written < events:
         log.warning("%s ran out of events", lhe)

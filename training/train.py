@@ -75,11 +75,9 @@ def train(files: Sequence[InputFile], recipe: Recipe, folder: Path) -> Trained:
                 fit, training, test = prepare(
                     sample, recipe, folder / f"checkpoint{suffix}.npz", fold
                 )
-            log.info(
-                "Training on %s events",
-                f"{training.n_events:,}"
-                + (f", {training.n_matched:,} matched" if fit.network.assigns_jets else ""),
-            )
+            if fold == 0 and fit.network.assigns_jets:
+                matched = training.n_matched + fit.validation.n_matched + test.n_matched
+                log.info("Matched events: %s", f"{matched:,}")
             write_text(folder / "job.json", identity)
             write_text(folder / "recipe.toml", recipe.as_toml())
             write_text(folder / f"scaler{suffix}.json", fit.network.scaler())

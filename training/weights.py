@@ -69,6 +69,11 @@ class Trained:
 
 def load_trained(model: str) -> Trained:
     """A shipped model by name, or a training folder."""
+    if model in NETWORKS and (Path(model) / WEIGHTS_FILE).exists():
+        raise FileError(
+            f"{model}: both a shipped model and a training folder here; "
+            f"write ./{model} for the folder, or work elsewhere for the shipped model"
+        )
     path = SHIPPED / f"{model}.weights.npz" if model in NETWORKS else Path(model) / WEIGHTS_FILE
     if not path.exists():
         if path.with_name("recipe.toml").exists():

@@ -59,10 +59,6 @@ def split(
     jets, used = objects.jets, objects.jet_used
     lepton, met = np.ascontiguousarray(objects.lepton), np.ascontiguousarray(objects.met)
     status, n_jets = _survey(offsets, jets, used, lepton, objects.has_lepton, met, min_jets)
-    if objects.charge is not None:
-        # Without a charge, `top` and `antitop` would be a guess.
-        unsigned = (n_jets > 0) & ~(np.abs(objects.charge) > 0)
-        status[unsigned], n_jets[unsigned] = Status.non_finite, 0
     group = np.minimum(n_jets, max_jets)
     numbers = objects.event_number
     if folds > 1:
@@ -72,7 +68,9 @@ def split(
     def blocks() -> Iterator[Block]:
         for key in np.flatnonzero(np.bincount(group, minlength=1)[1:]) + 1:
             events = np.flatnonzero(group == key)
-            packed = _pack(offsets, jets, used, lepton, met, events, key // folds, 2 * tags_first)
+            packed = _pack(
+                offsets, jets, used, lepton, met, events, int(key) // folds, 2 * tags_first
+            )
             yield Block(events, *packed, None if numbers is None else numbers[events])
 
     return status, blocks()

@@ -22,7 +22,6 @@ from ttonnx.files import FileError, refuse_to_replace, writing, writing_into
 from ttonnx.methods.base import Method
 from ttonnx.objects import event_numbers, floats, values_of
 from ttonnx.progress import progress_bar
-from ttonnx.record import with_vectors
 from ttonnx.selection import Selection
 from ttonnx.selector import Selector
 from ttonnx.sources import CHUNK_SIZE, InputFile, open_events
@@ -125,11 +124,10 @@ def run(
             raise FileError(f"no input file could be read: {'; '.join(summary.skipped[:5])}")
 
         def rows() -> Iterator[ak.Array]:
-            for plan, chunk in zip(
-                (plan for plan in plans for _ in plan.chunks), chunks, strict=True
-            ):
+            datasets = [plan.file.dataset for plan in plans for _ in plan.chunks]
+            for dataset, chunk in zip(datasets, chunks, strict=True):
                 if usable(chunk):
-                    summary.add(plan.file.dataset, chunk)
+                    summary.add(dataset, chunk)
                     yield chunk.rows
 
         write(draft, rows(), _metadata(plans, method, summary.skipped))
@@ -230,6 +228,7 @@ def _process(
     histograms = {}
     if with_histograms:
         from ttonnx.histograms import fill, standard_observables
+        from ttonnx.vectors import with_vectors
 
         weight = (
             floats(values_of(columns[selector.weight], "weight"))

@@ -7,7 +7,7 @@ from typing import Any
 import awkward as ak
 
 from ttonnx.objects import Columns
-from ttonnx.record import with_vectors
+from ttonnx.vectors import with_vectors
 
 
 def is_dask(array: Any) -> bool:

@@ -78,7 +78,7 @@ class TTbarProcessor(ProcessorABC):
             cutflows[name] = {"events": _total(status >= 0)} | counts
         result = {
             "histograms": fill(standard_observables(self._method) | self._histograms, filled),
-            "cutflow": cutflows["nominal"],
+            "cutflow": dict(cutflows["nominal"]),  # a copy, since coffea adds results in place
             "sumw": _total(generator),
             "selection": {str(selector)},
         } | ({"cutflows": cutflows} if self._variations else {})
@@ -111,7 +111,7 @@ def _per_event(values: Any, name: str) -> ak.Array:
 
 def _masked(status: ak.Array, mask: Any) -> ak.Array:
     mask = ak.fill_none(_per_event(mask, "mask"), False)
-    if str(mask.type.content) != "bool":
+    if getattr(mask.type.content, "primitive", None) != "bool":
         raise TypeError(f"mask must give true or false, not {mask.type.content}")
     return ak.where(mask, status, Status.masked.value)
 

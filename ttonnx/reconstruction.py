@@ -93,7 +93,7 @@ def _pick(names: tuple[str, ...], *arrays: ak.Array) -> Columns:
     fields = {"jets": JET_FIELDS, "lepton": LEPTON_FIELDS, "met": MET_FIELDS}
     if {"charge", _ALIASES["charge"]} & set(named["lepton"].fields):
         fields["lepton"] = (*LEPTON_FIELDS, "charge")
-    columns = {}
+    columns: dict[str, ak.Array] = {}
     for name, array in named.items():
         if name not in fields and array.fields:
             raise TypeError(f"{name} must hold plain values, not records")
@@ -109,7 +109,7 @@ def _pick(names: tuple[str, ...], *arrays: ak.Array) -> Columns:
 
 
 def _is_untyped(array: ak.Array) -> bool:
-    """Awkward cannot tell the fields of lists that are all empty, or of values that are all None."""
+    """Awkward cannot tell the fields of lists that are all empty, or all None."""
     layout = array.layout
     while layout.is_list or layout.is_option:
         layout = layout.content

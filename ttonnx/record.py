@@ -43,7 +43,10 @@ class Record:
         types |= {("probability",): np.float32} if method.has_scores else {}
         types |= {("confidence",): np.float32} if method.has_confidence else {}
         # Pages of zeros cost no memory until they are written, and unselected events never are.
-        self._columns = {path: np.zeros(n_events, kind) for path, kind in types.items()}
+        self._columns: dict[Path, np.ndarray] = {
+            path: np.zeros(n_events, kind) for path, kind in types.items()
+        }
+        self._signed = np.zeros(n_events, np.int8) if has_charge and method.assigns_jets else None
 
     def fill(
         self, first_event: int, row: int, block: Block, answer: Answer, charge: np.ndarray | None
@@ -60,6 +63,8 @@ class Record:
                     solved &= np.isfinite(values)
         self._index[events] = np.where(solved, np.arange(rows.start, rows.stop), -1)
         self.status[events[~solved]] = Status.no_solution
+        if self._signed is not None and charge is not None:
+            self._signed[rows] = np.abs(charge[block.events]) > 0
         if self._with_permutations:
             self._permutations[row] = _permutation_columns(block, answer)
 
@@ -95,6 +100,11 @@ class Record:
             for name in path[:-1]:
                 node = node.setdefault(name, {})
             node[path[-1]] = ak.contents.NumpyArray(values)
+        if self._signed is not None:
+            # With a charge of zero, or none, telling the tops apart would be a guess.
+            for name in ("top", "antitop"):
+                mask = ak.index.Index8(self._signed)
+                tree[name] = ak.contents.ByteMaskedArray(mask, _nest(tree[name]), valid_when=True)
         if self._with_permutations:
             tree["permutations"] = self._jagged_permutations()
         return ak.Array(ak.contents.IndexedOptionArray(ak.index.Index64(self._index), _nest(tree)))
@@ -111,13 +121,6 @@ class Record:
                 parts[name].append(values.ravel().astype(types[name], copy=False))
         flat = ak.zip({name: np.concatenate(values) for name, values in parts.items()})
         return ak.unflatten(flat, counts).layout
-
-
-def with_vectors(array: ak.Array) -> ak.Array:
-    """Give the record coffea's vector methods. Writing a file needs none, and saves the import."""
-    from coffea.nanoevents.methods import candidate
-
-    return ak.Array(array.layout, behavior=candidate.behavior)
 
 
 def _nest(node: Any) -> ak.contents.Content:

@@ -53,7 +53,8 @@ def load_sample(
     parton_type: type = np.float32,
 ) -> Sample:
     counts: Counter[str] = Counter(read=0, kept=0)
-    selections, types = {}, {}
+    selections: dict[str, None] = {}
+    types = {}
     spools: dict[int, IO[bytes]] = {}
     with ExitStack() as stack:
         for file in files:
@@ -86,8 +87,8 @@ def load_sample(
     if not groups:
         causes = ", ".join(f"{cause}: {count:,}" for cause, count in counts.items())
         raise FileError(
-            f"{', '.join(file.path for file in files[:3])}: no selected event has lepton+jets ttbar "
-            f"generator truth ({causes}); use a simulated lepton+jets ttbar sample"
+            f"{', '.join(file.path for file in files[:3])}: no selected event has "
+            f"lepton+jets ttbar generator truth ({causes}); use a ttbar sample"
         )
     return Sample(groups, dict(counts), list(selections))
 

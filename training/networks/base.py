@@ -1,7 +1,5 @@
 """What every network offers to training and export."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
@@ -72,7 +70,7 @@ class Scaler(keras.Layer):
 
 
 class LeptonFrame:
-    """The event turned to the lepton's azimuth, and mirrored so that MET y and lepton η are positive.
+    """The event turned to the lepton's azimuth, and mirrored to positive MET y and lepton η.
 
     Anything computed in it is exactly symmetric. Tensors are [jets, events] and [events].
     """

@@ -30,8 +30,8 @@ class Chi2(Method):
 
 @numba.njit(cache=True, nogil=True, inline="always")
 def _pull2(x: float, y: float, z: float, energy: float, mass: float, width: float) -> float:
-    measured = np.sqrt(max(energy * energy - z * z - x * x - y * y, np.float32(0)))
-    return ((measured - np.float32(mass)) * np.float32(1 / width)) ** 2  # type: ignore[return-value]
+    measured = np.sqrt(np.maximum(energy * energy - z * z - x * x - y * y, np.float32(0)))
+    return ((measured - np.float32(mass)) * np.float32(1 / width)) ** 2
 
 
 @numba.njit(cache=True, nogil=True)

@@ -33,7 +33,7 @@ def _momenta(
 ) -> None:
     """Four-vectors of the five measured particles and the neutrino; column 4 is dp/dE."""
     for i in range(first, min(last, _NU)):
-        p = np.sqrt(x[i] ** 2 - B_MASS**2) if i == _B_HAD or i == _B_LEP else x[i]
+        p = np.sqrt(x[i] ** 2 - B_MASS**2) if i in (_B_HAD, _B_LEP) else x[i]
         for axis in range(3):
             vectors[i, axis] = p * measured[i, axis]
         vectors[i, 3], vectors[i, 4] = x[i], x[i] / p
@@ -197,7 +197,7 @@ def _minimise(
 ) -> float:
     """The lowest -log L over all starts, with its parameters written to `best`."""
     for i in range(_NU):
-        lightest = B_MASS + 0.01 if i == _B_HAD or i == _B_LEP else 0.001
+        lightest = B_MASS + 0.01 if i in (_B_HAD, _B_LEP) else 0.001
         reach = 7 * np.sqrt(measured[i, 3])
         work[_LOW, i], work[_HIGH, i] = (
             max(measured[i, 3] - reach, lightest),

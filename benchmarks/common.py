@@ -1,0 +1,122 @@
+"""Events and the yardstick for the benchmarks. They read ../shared, and want an idle machine."""
+
+import time
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import onnxruntime
+import uproot
+from onnx import TensorProto, helper, numpy_helper
+
+SIMULATED = Path(__file__).resolve().parents[2] / "shared" / "data" / "simulated"
+_PAPER_LAYERS = {
+    4: (512, 256, 128, 64, 32),
+    5: (512, 256, 128, 64, 32, 16),
+    6: (512, 256, 128, 64, 32),
+}
+_PERMUTATIONS = {4: 12, 5: 60, 6: 180}
+
+
+def fastest(function, seconds=2.0, at_least=2):
+    """The shortest wall time of repeated calls."""
+    times = []
+    while len(times) < at_least or sum(times) < seconds:
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def sample(n_events, kind="usual"):
+    """test.root's events, repeated. "12 jets" pools events; "unskimmed" fails nine in ten."""
+    with uproot.open(SIMULATED / "test.root") as file:
+        flat = file["Events"].arrays(filter_name="/^(?!n[A-Z]|GenPart)/")
+    events = {
+        name: flat[name]
+        for name in ("run", "luminosityBlock", "event", "genWeight", "MET_pt", "MET_phi")
+    }
+    for prefix in ("Jet", "Muon", "Electron"):
+        events[prefix] = ak.zip(
+            {n.partition("_")[2]: flat[n] for n in flat.fields if n.startswith(prefix)}
+        )
+    rows = np.arange(len(flat))
+    if kind == "12 jets":
+        events["Jet"] = ak.concatenate(
+            [events["Jet"][np.roll(rows, i)][:, :4] for i in range(3)], axis=1
+        )
+    if kind == "unskimmed":
+        for name, fails in (
+            ("Muon", rows % 10 > 3),
+            ("Electron", rows % 10 > 3),
+            ("Jet", rows % 10 > 0),
+        ):
+            events[name] = events[name][
+                (ak.local_index(events[name]) < (2 if name == "Jet" else 0)) | ~fails
+            ]
+    return {
+        name: ak.to_packed(values[np.arange(n_events) % len(rows)])
+        for name, values in events.items()
+    }
+
+
+def arguments(events):
+    """For `reconstruct`."""
+    lepton = ak.firsts(ak.concatenate([events["Muon"], events["Electron"]], axis=1))
+    met = ak.zip({"pt": events["MET_pt"], "phi": events["MET_phi"]})
+    return {"jets": events["Jet"], "lepton": lepton, "met": met, "btag": events["Jet"].btag}
+
+
+def write(path, events, copies=1):
+    with uproot.recreate(path) as file:
+        file.mktree("Events", {name: values.type.content for name, values in events.items()})
+        for start in list(range(0, len(events["Jet"]), 25_000)) * copies:
+            file["Events"].extend(
+                {name: values[start : start + 25_000] for name, values in events.items()}
+            )
+    return path
+
+
+def _bare_network(n_jets):
+    rng, widths = np.random.default_rng(0), (7 + 6 * n_jets, *_PAPER_LAYERS[n_jets], 1)
+    nodes, weights = [], []
+    for i, shape in enumerate(zip(widths, widths[1:], strict=False)):  # noqa: RUF007
+        for name, size in ((f"w{i}", shape), (f"b{i}", shape[1])):
+            weights.append(numpy_helper.from_array(np.float32(rng.normal(0, 0.05, size)), name))
+        nodes.append(helper.make_node("Gemm", [f"x{i}", f"w{i}", f"b{i}"], [f"y{i}"]))
+        nodes.append(
+            helper.make_node("Relu" if shape[1] > 1 else "Sigmoid", [f"y{i}"], [f"x{i + 1}"])
+        )
+    ends = [
+        [helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, [None, widths[i]])]
+        for i in (0, len(widths) - 1)
+    ]
+    graph = helper.make_graph(nodes, "bare", *ends, weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options), widths[0]
+
+
+class Yardstick:
+    """The paper's dense layers alone in onnxruntime, on one thread, at their best block size."""
+
+    def __init__(self):
+        self._per_row = {}
+        for n_jets in _PAPER_LAYERS:
+            session, width = _bare_network(n_jets)
+
+            def per_row(size, session=session, width=width):
+                rows = np.float32(
+                    np.random.default_rng(0).normal(size=(14_400 // size, size, width))
+                )
+                return (
+                    fastest(lambda: [session.run(None, {"x0": block}) for block in rows], 0.4)
+                    / 14_400
+                )
+
+            self._per_row[n_jets] = min(map(per_row, (180, 360, 720, 1440)))
+
+    def seconds(self, jet_counts):
+        events = np.bincount(np.minimum(np.asarray(jet_counts), 6), minlength=7)
+        return sum(events[n] * _PERMUTATIONS[n] * self._per_row[n] for n in _PERMUTATIONS)

@@ -1,0 +1,101 @@
+"""The speed of each Python interface, beside the yardstick: python benchmarks/library.py"""
+
+import tempfile
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import awkward as ak
+import dask
+from coffea import processor
+from coffea.dataset_tools import apply_to_fileset
+from coffea.nanoevents import NanoAODSchema, NanoEventsFactory
+from common import Yardstick, arguments, fastest, sample, write
+
+import ttonnx
+from ttonnx.catalog import DESCRIPTIONS
+
+# The largest sample that each slow model is timed on
+LIMITS = dict.fromkeys(("4jet", "5jet", "6jet", "dnn", "blstm", "likelihood"), 10_000)
+LIMITS["likelihood-floating"] = 2000
+CASES = [
+    (100, "usual"),
+    (2000, "usual"),
+    (10_000, "usual"),
+    (100_000, "usual"),
+    (1_000_000, "usual"),
+]
+CASES += [(10_000, "12 jets"), (100_000, "unskimmed")]
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def models(yardstick):
+    samples = [arguments(sample(*case)) for case in CASES]
+    print("\nreconstruct: events/s, and in brackets times the yardstick\n")
+    row("Model", *(f"{size:,}" + (f", {kind}" if kind != "usual" else "") for size, kind in CASES))
+    row(*["---"] * (len(CASES) + 1))
+    bare = [yardstick.seconds(ak.num(given["jets"])) for given in samples]
+    row(
+        "Yardstick",
+        *(f"{size / seconds:,.0f}" for (size, _), seconds in zip(CASES, bare, strict=True)),
+    )
+    for model in DESCRIPTIONS:
+        cells = []
+        for (size, kind), given, baseline in zip(CASES, samples, bare, strict=True):
+            if size * {"usual": 1, "12 jets": 3, "unskimmed": 0.1}[kind] > LIMITS.get(model, 1e9):
+                cells.append("")
+                continue
+            repeats = 1 if model in LIMITS and size > 2000 else 3
+            seconds = fastest(lambda: ttonnx.reconstruct(**given, model=model), 0.5, repeats)  # noqa: B023
+            cells.append(f"{size / seconds:,.0f} ({baseline / seconds:.3g}×)")
+        row(model, *cells)
+    one, two = (fastest(lambda: ttonnx.reconstruct(**samples[3], threads=n), 3) for n in (1, 2))  # noqa: B023
+    print(f"\nthreads=2 on 100,000 events: {one / two:.2f}× one thread")
+    for given in samples[3:5]:
+        tracemalloc.start()
+        result = ttonnx.reconstruct(**given)
+        held, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        print(f"Working arrays for {len(result):,} events: {(peak - held) / 1e6:.0f} MB")
+
+
+def interfaces(folder):
+    print("\nMilliseconds for each call, with triplet\n")
+    row(
+        "Events",
+        "reconstruct",
+        "attach, loaded",
+        "Processor, eager",
+        "Runner, with reading",
+        "apply_to_fileset, with reading",
+    )
+    row(*["---"] * 6)
+    for size, kind in [CASES[i] for i in (0, 2, 4, 5, 6)]:
+        columns = sample(size, kind)
+        given, path = arguments(columns), str(write(folder / f"{size}{kind}.root", columns))
+        events = NanoEventsFactory.from_root({path: "Events"}, mode="eager").events()
+        runner = processor.Runner(
+            processor.IterativeExecutor(status=False), schema=NanoAODSchema, chunksize=100_000
+        )
+        steps = [[start, min(start + 100_000, size)] for start in range(0, size, 100_000)]
+        fileset = {"ttbar": {"files": {path: {"object_path": "Events", "steps": steps}}}}
+        instance = ttonnx.TTbarProcessor()
+        calls = (
+            lambda: ttonnx.reconstruct(**given),  # noqa: B023
+            lambda: ttonnx.attach(events),  # noqa: B023
+            lambda: instance.process(events),  # noqa: B023
+            lambda: runner({"ttbar": [path]}, processor_instance=instance, treename="Events"),  # noqa: B023
+            lambda: dask.compute(apply_to_fileset(instance, fileset), scheduler="sync"),  # noqa: B023
+        )
+        label = f"{size:,}" + (f", {kind}" if kind != "usual" else "")
+        row(label, *(f"{1000 * fastest(call, 0.5, 1 if size > 1e5 else 2):,.0f}" for call in calls))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    models(Yardstick())
+    with tempfile.TemporaryDirectory() as scratch:
+        interfaces(Path(scratch))
