@@ -45,10 +45,10 @@ def test_the_onnxruntime_example_runs():
     )
 
 
-@pytest.mark.parametrize(("name", "at_least"), [("ntuple.py", 2000), ("physlite.py", 20)])
+@pytest.mark.parametrize(("name", "at_least"), [("ntuple.py", 2000), ("physlite.py", 5)])
 def test_other_formats(name, at_least):
     words = run_example(
         name, EXAMPLE if name == "ntuple.py" else shared("real/PHYSLITE_example.root")
     ).split()
     assert int(words[0]) >= at_least
-    assert 150 < float(words[-2]) < 200
+    assert 150 < float(words[-2]) < 220

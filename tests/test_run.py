@@ -88,16 +88,19 @@ def test_real_files_need_no_options(name, rows, suffix, out):
     assert len(written.event) == rows
 
 
-@pytest.mark.parametrize("kind", ["flat parquet", "nested parquet", "rntuple"])
+@pytest.mark.parametrize(
+    "kind", ["flat parquet", "nested parquet", "flat rntuple", "nested rntuple"]
+)
 def test_other_formats_give_the_same_rows(example, tops, kind, tmp_path, out):
     flat = uproot.open(EXAMPLE)["Events"].arrays()
-    path = tmp_path / ("events.root" if kind == "rntuple" else "events.parquet")
-    if kind == "rntuple":
+    events = flat if "flat" in kind else ak.zip(example, depth_limit=1)
+    path = tmp_path / ("events.root" if "rntuple" in kind else "events.parquet")
+    if "rntuple" in kind:
         with uproot.recreate(path) as file:
-            file.mkrntuple("Events", flat[:900]).extend(flat[900:])
+            file.mkrntuple("Events", events[:900]).extend(events[900:])
     else:
         ak.to_parquet(
-            flat if kind == "flat parquet" else ak.zip(example, depth_limit=1),
+            events,
             path,
             row_group_size=750,
         )

@@ -62,7 +62,9 @@ class _Delphes:
             if self._closed:
                 raise InterruptedError
             command = [str(self._programs / program), *map(str, arguments)]
-            process = subprocess.Popen(command, cwd=folder, env=self._environment, stdout=output, stderr=output)
+            process = subprocess.Popen(
+                command, cwd=folder, env=self._environment, stdout=output, stderr=output
+            )
             self._running.append(process)
         code, text = process.wait(), (folder / "log").read_text(errors="replace")
         # Delphes exits with 0 when Pythia gives up.

@@ -5,7 +5,9 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
+from operator import getitem
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
@@ -90,16 +92,20 @@ class _Tree:
 class _RNTuple:
     def __init__(self, ntuple: Any) -> None:
         self._ntuple = ntuple
-        self.branches = column_paths(ntuple.to_akform()[0])
+        # uproot's keys() and arrays() take seconds on the 2,000 fields of a NanoAOD.
+        paths: list[tuple[str, ...]] = []
+        for position, field in enumerate(ntuple.field_records):
+            parent = () if field.parent_field_id == position else paths[field.parent_field_id]
+            paths.append(parent if field.field_name == "_0" else (*parent, field.field_name))
+        self.branches = {"_".join(path): path for path in paths}
 
     def chunks(self, size: int, names: Sequence[str]) -> list[tuple[int, int]]:
         clusters = [cluster.num_first_entry for cluster in self._ntuple.cluster_summaries]
         return _ranges([*clusters, self._ntuple.num_entries], size)
 
     def read(self, names: Sequence[str], start: int, stop: int) -> dict[str, ak.Array]:
-        fields = [".".join(self.branches[name]) for name in names]
-        events = self._ntuple.arrays(filter_name=fields, entry_start=start, entry_stop=stop)
-        return {name: events[self.branches[name]] for name in names}
+        fields = {name: reduce(getitem, self.branches[name], self._ntuple) for name in names}
+        return {name: f.array(entry_start=start, entry_stop=stop) for name, f in fields.items()}
 
 
 class _Parquet:

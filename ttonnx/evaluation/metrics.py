@@ -66,6 +66,12 @@ def _top_mass(events: Events) -> float:
     return float(np.median(events.partons["top_had"][3]))
 
 
+def _from_true_jets(events: Events, n_jets: int | None) -> Metrics:
+    rows, matched = events.offered(n_jets), events.true_jets(n_jets)[:, 0] >= 0
+    true, weight = events.partons["top_had"][:, rows][:, matched], events.weight[rows][matched]
+    return _hadronic_top(events.matched_top(n_jets), true, weight, _top_mass(events))
+
+
 def measure_truth(events: Events) -> Metrics:
     return {
         "top_mass": _top_mass(events),
@@ -73,6 +79,7 @@ def measure_truth(events: Events) -> Metrics:
             protocol: mean(events.true_jets(n)[:, 0] >= 0, events.weight[events.offered(n)])
             for protocol, n in PROTOCOLS.items()
         },
+        "true_jets": {protocol: _from_true_jets(events, n) for protocol, n in PROTOCOLS.items()},
         "distributions": _distributions(events.partons, events.weight),
     }
 

@@ -47,6 +47,15 @@ class Events:
         found = [match(group["nearby"][:, :n_jets]) for group in self.groups.values()]
         return np.concatenate(found)[self.offered(n_jets)]
 
+    def matched_top(self, n_jets: int | None) -> np.ndarray:
+        """The hadronic top from the true jets, for each matched event of a protocol."""
+        jets = [np.zeros((0, 3, 4))]
+        for group in (group for n, group in self.groups.items() if n >= (n_jets or 0)):
+            true = match(group["nearby"][:, :n_jets])[:, [0, 2, 3], None]
+            jets.append(np.take_along_axis(group["jets"], true, axis=1)[true[:, 0, 0] >= 0, :, :4])
+        top = np.sum(cartesian(*np.concatenate(jets).T), axis=1)
+        return np.array([*polar(*top[:3]), invariant_mass(top)])
+
     def arguments(self, group: np.ndarray, n_jets: int, method: Method) -> dict[str, Any]:
         def record(names: Sequence[str], table: np.ndarray) -> ak.Array:
             return ak.zip(

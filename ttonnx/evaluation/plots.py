@@ -6,6 +6,7 @@ from typing import Any
 
 import mplhep
 import numpy as np
+from matplotlib import colormaps
 
 from ttonnx.evaluation.metrics import Metrics
 from ttonnx.evaluation.outcomes import PROTOCOLS
@@ -32,7 +33,7 @@ def _having(metrics: Metrics, *path: str) -> Iterator[tuple[dict[str, Any], Any]
         for key in path:
             entry = (entry or {}).get(key)
         if entry is not None:
-            yield {"label": plain(Path(name).name), "color": f"C{index}"}, entry
+            yield {"label": plain(Path(name).name), "color": colormaps["tab10"](index % 10)}, entry
 
 
 def _estimates(metrics: Metrics, *path: str) -> Iterator[tuple[dict[str, Any], Any]]:
@@ -100,6 +101,9 @@ def _hadronic_top(metrics: Metrics, events: str, path: Path) -> None:
     }
     with figure(path, rows=4, columns=4, height=3.2) as axes:
         for row, protocol in zip(axes.reshape(4, 4), PROTOCOLS, strict=True):
+            for ax, name in zip(row, labels if events == "matched" else (), strict=False):
+                ideal = metrics["truth"]["true_jets"][protocol][name]
+                _steps(ax, ideal, label="true jets", color="lightgrey", histtype="fill")
             for style, top in _having(metrics, "protocols", protocol, "top_had", events):
                 for ax, name in zip(row, labels, strict=True):
                     _steps(ax, top[name], **style)
