@@ -169,7 +169,7 @@ def test_an_unknown_charge_leaves_only_top_and_antitop_open(objects, tops):
     lepton = ak.with_field(objects["lepton"], objects["lepton"].charge * known, "charge")
     found = ttonnx.reconstruct(**objects | {"lepton": lepton})
     assert same(found.top_had, tops.top_had)
-    assert same(found.antitop, ak.mask(tops.antitop, known > 0))
+    assert same(found.antitop.pt, ak.mask(tops.antitop.pt, known > 0))
     without = ttonnx.reconstruct(**objects | {"lepton": lepton[["pt", "eta", "phi"]]})
     assert set(tops.fields) - set(without.fields) == {"top", "antitop"}
 

@@ -97,7 +97,6 @@ def plot_grid(trials: list[dict[str, Any]], path: Path) -> None:
         ax.figure.colorbar(image, label="All four jets right, validation [%]")
         ax.set_xticks(range(len(across)), [f"{value:g}" for value in across])
         ax.set_yticks(range(len(up)), [f"{value:g}" for value in up])
-        ax.minorticks_off()
         ax.set(xlabel=names[0], ylabel=names[1])
 
 

@@ -43,10 +43,8 @@ def solve(
             objects, method.min_jets, method.max_jets, method.tags_first, method.folds
         )
         record.status[start : start + span] = status
-        row = start
-        for block in blocks:
-            record.fill(start, row, block, method(block, permutations), objects.charge)
-            row += len(block)
+        answers = [(block, method(block, permutations)) for block in blocks]
+        record.fill(start, answers, objects.charge)
 
     starts = range(0, n_events, span)
     if threads == 1:

@@ -53,7 +53,14 @@ def counts_of(column: ak.Array) -> np.ndarray:
 
 def values_of(column: ak.Array, name: str) -> np.ndarray:
     """A column's numbers, flat; a masked array if its type allows None."""
-    values = ak.to_numpy(ak.flatten(column, axis=1) if column.ndim > 1 else column)
+    layout = column.layout
+    if isinstance(
+        layout, ak.contents.ListOffsetArray
+    ):  # the usual case, without ak.flatten's overhead
+        layout = layout.content[layout.offsets[0] : layout.offsets[-1]]
+    elif column.ndim > 1:
+        layout = ak.flatten(column, axis=1, highlevel=False)
+    values = layout.to_backend_array()
     if values.dtype.kind not in "biuf" or values.ndim != 1:
         raise TypeError(f"{name} must hold numbers, not {column.type.content}")
     return values

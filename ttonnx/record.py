@@ -1,11 +1,10 @@
 """Methods' answers to the TTbar record: where jagged output begins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import awkward as ak
 import numpy as np
-from scipy.special import softmax
 
 from ttonnx.blocks import Block, Status
 from ttonnx.kinematics import cartesian, invariant_mass, leptonic_pair, polar
@@ -17,10 +16,11 @@ _SUMS = ("top_had", "top_lep", "w_had", "w_lep", "b_had", "b_lep", "lepton", "ne
 _VECTOR = {"__record__": "PtEtaPhiMLorentzVector"}
 
 Path = tuple[str, ...]
+Arrays = dict[str, np.ndarray]
 
 
 class Record:
-    """Columns that blocks fill in the order they are solved; one index restores the input order.
+    """Columns in the order that blocks are solved; one index restores the input order.
 
     Threads may fill disjoint ranges of events at once.
     """
@@ -31,7 +31,8 @@ class Record:
         self.status = np.zeros(n_events, np.int8)
         self._method, self._with_permutations = method, with_permutations
         self._index = np.full(n_events, -1, np.int64)
-        self._permutations: dict[int, dict[str, np.ndarray]] = {}
+        self._permutations: dict[int, list[Arrays]] = {}
+        self._signed = np.zeros(n_events, np.int8) if has_charge and method.assigns_jets else None
         by_charge = ("top", "antitop") if has_charge else ()
         vectors: list[Path] = [(name,) for name in (*_SUMS, *by_charge) if method.assigns_jets]
         if method.partons:
@@ -46,52 +47,52 @@ class Record:
         self._columns: dict[Path, np.ndarray] = {
             path: np.zeros(n_events, kind) for path, kind in types.items()
         }
-        self._signed = np.zeros(n_events, np.int8) if has_charge and method.assigns_jets else None
 
     def fill(
-        self, first_event: int, row: int, block: Block, answer: Answer, charge: np.ndarray | None
+        self, start: int, answers: Sequence[tuple[Block, Answer]], charge: np.ndarray | None
     ) -> None:
-        """Store a block's answers from `row` on; its events count from `first_event`."""
-        rows, events = slice(row, row + len(block)), first_event + block.events
-        solved = (
-            np.ones(len(block), bool) if answer.jet_index is None else answer.jet_index[:, 0] >= 0
-        )
+        """Store the answers for a range of events that begins at `start`."""
+        if not answers:
+            return
+        parts = [_chosen(block, answer) for block, answer in answers]
+        chosen = {
+            name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]
+        }
+        rows, events = slice(start, start + len(chosen["events"])), start + chosen["events"]
+        if self._signed is not None and charge is not None:
+            chosen["charge"] = charge[chosen["events"]]
+            self._signed[rows] = np.abs(chosen["charge"]) > 0
+        solved = chosen["solved"]
         with np.errstate(invalid="ignore", over="ignore"):
-            for path, values in self._values(block, answer, charge):
+            for path, values in self._values(chosen):
                 self._columns[path][rows] = values
                 if path[-1] in ("mass", "eta", "probability", "confidence"):
                     solved &= np.isfinite(values)
         self._index[events] = np.where(solved, np.arange(rows.start, rows.stop), -1)
         self.status[events[~solved]] = Status.no_solution
-        if self._signed is not None and charge is not None:
-            self._signed[rows] = np.abs(charge[block.events]) > 0
         if self._with_permutations:
-            self._permutations[row] = _permutation_columns(block, answer)
+            self._permutations[start] = [_permutation_columns(*pair) for pair in answers]
 
-    def _values(
-        self, block: Block, answer: Answer, charge: np.ndarray | None
-    ) -> Iterator[tuple[Path, Any]]:
+    def _values(self, chosen: Arrays) -> Iterator[tuple[Path, Any]]:
         vectors: dict[Path, tuple[Any, ...]] = {}
-        if answer.jet_index is not None:
-            chosen = answer.jet_index.T + block.n_jets * np.arange(len(block))
-            origin = np.ravel(block.jet_origin).take(chosen)
-            yield from ((("jet_index", role), origin[i]) for i, role in enumerate(ROLES))
-            vectors |= {(name,): v for name, v in _sums(block, chosen, charge).items()}
-        if answer.parton is not None:
-            x, y, z, mass = np.ascontiguousarray(answer.parton.T)
-            for i, name in enumerate(self._method.partons):
+        if self._method.assigns_jets:
+            yield from ((("jet_index", role), chosen["origin"][i]) for i, role in enumerate(ROLES))
+            vectors |= {(name,): vector for name, vector in _sums(chosen).items()}
+        if partons := self._method.partons:
+            x, y, z, mass = np.ascontiguousarray(chosen["parton"])
+            for i, name in enumerate(partons):
                 vectors["parton", name] = (*polar(x[i], y[i], z[i]), mass[i])
-            if "ttbar" not in self._method.partons:
-                tops = [self._method.partons.index(name) for name in ("top_had", "top_lep")]
+            if "ttbar" not in partons:
+                tops = [partons.index(name) for name in ("top_had", "top_lep")]
                 energy = np.sqrt(x**2 + y**2 + z**2 + mass**2)
                 vectors["parton", "ttbar"] = _measured(
                     np.array([x, y, z, energy])[:, tops].sum(axis=1)
                 )
         for path, vector in vectors.items():
             yield from zip([(*path, field) for field in VECTOR_FIELDS], vector, strict=True)
-        for name in ("probability", "confidence"):
-            if (name,) in self._columns:
-                yield (name,), getattr(answer, name)
+        yield from (
+            ((name,), chosen[name]) for name in ("probability", "confidence") if name in chosen
+        )
 
     def to_awkward(self) -> ak.Array:
         tree: dict[str, Any] = {}
@@ -99,12 +100,11 @@ class Record:
             node = tree
             for name in path[:-1]:
                 node = node.setdefault(name, {})
-            node[path[-1]] = ak.contents.NumpyArray(values)
-        if self._signed is not None:
-            # With a charge of zero, or none, telling the tops apart would be a guess.
-            for name in ("top", "antitop"):
-                mask = ak.index.Index8(self._signed)
-                tree[name] = ak.contents.ByteMaskedArray(mask, _nest(tree[name]), valid_when=True)
+            leaf = ak.contents.NumpyArray(values)
+            if self._signed is not None and path[0] in ("top", "antitop"):
+                # With a charge of zero, or none, telling the tops apart would be a guess.
+                leaf = ak.contents.ByteMaskedArray(ak.index.Index8(self._signed), leaf, True)
+            node[path[-1]] = leaf
         if self._with_permutations:
             tree["permutations"] = self._jagged_permutations()
         return ak.Array(ak.contents.IndexedOptionArray(ak.index.Index64(self._index), _nest(tree)))
@@ -115,10 +115,13 @@ class Record:
         parts: dict[str, list[np.ndarray]] = {
             name: [np.zeros(0, kind)] for name, kind in types.items()
         }
-        for row, columns in sorted(self._permutations.items()):
-            counts[row : row + len(columns["score"])] = columns["score"].shape[1]
-            for name, values in columns.items():
-                parts[name].append(values.ravel().astype(types[name], copy=False))
+        for row, blocks in sorted(self._permutations.items()):
+            for columns in blocks:
+                n_events, n_permutations = columns["score"].shape
+                counts[row : row + n_events] = n_permutations
+                row += n_events
+                for name, values in columns.items():
+                    parts[name].append(values.ravel().astype(types[name], copy=False))
         flat = ak.zip({name: np.concatenate(values) for name, values in parts.items()})
         return ak.unflatten(flat, counts).layout
 
@@ -132,52 +135,70 @@ def _nest(node: Any) -> ak.contents.Content:
     )
 
 
+def _chosen(block: Block, answer: Answer) -> Arrays:
+    """What the record needs of a block, events last, in shapes that all multiplicities share."""
+    chosen = {"events": block.events, "solved": np.ones(len(block), bool)}
+    if answer.jet_index is not None:
+        position = np.ascontiguousarray(answer.jet_index.T) + block.n_jets * np.arange(len(block))
+        flat, first_field = np.ravel(block.jets), position * block.jets.shape[2]
+        chosen |= {field: flat[i:].take(first_field) for i, field in enumerate(VECTOR_FIELDS)}
+        chosen |= {
+            "origin": np.ravel(block.jet_origin).take(position),
+            "solved": answer.jet_index[:, 0] >= 0,
+        }
+        chosen |= {"lepton": block.lepton.T, "met": block.met.T}
+    for name in ("probability", "confidence", "parton"):
+        if (values := getattr(answer, name)) is not None:
+            chosen[name] = values.T
+    return chosen
+
+
 def _measured(vector: np.ndarray) -> tuple[np.ndarray, ...]:
     return (*polar(*vector[:3]), invariant_mass(vector))
 
 
-def _sums(
-    block: Block, chosen: np.ndarray, charge: np.ndarray | None
-) -> dict[str, tuple[Any, ...]]:
-    """(pt, eta, phi, mass) of every sum; `chosen` holds [ROLES, events] flat jet positions."""
-    flat, width = np.ravel(block.jets), block.jets.shape[2]
-    jets = [flat[field:].take(chosen * width) for field in range(4)]
-    b_had, b_lep, q1, q2 = np.array(cartesian(*jets)).swapaxes(0, 1)
-    lepton, neutrino = leptonic_pair(block.lepton, block.met)
+def _sums(chosen: Arrays) -> dict[str, tuple[Any, ...]]:
+    """(pt, eta, phi, mass) of every sum of objects."""
+    jets = [tuple(chosen[field][role] for field in VECTOR_FIELDS) for role in range(len(ROLES))]
+    b_had, b_lep, q1, q2 = (np.array(cartesian(*jet)) for jet in jets)
+    lepton, neutrino = leptonic_pair(chosen["lepton"].T, chosen["met"].T)
     w_had, w_lep = q1 + q2, lepton + neutrino
     top_had, top_lep = w_had + b_had, w_lep + b_lep
-    sums = {
+    sums: dict[str, tuple[Any, ...]] = {
         "top_had": _measured(top_had),
         "top_lep": _measured(top_lep),
         "w_had": _measured(w_had),
         "w_lep": _measured(w_lep),
         "ttbar": _measured(top_had + top_lep),
-        "b_had": tuple(field[0] for field in jets),
-        "b_lep": tuple(field[1] for field in jets),
-        "lepton": (*block.lepton.T, 0.0),
+        "b_had": jets[0],
+        "b_lep": jets[1],
+        "lepton": (*chosen["lepton"], 0.0),
         "neutrino": (*polar(*neutrino[:3]), 0.0),
     }
-    if charge is not None:
+    if "charge" in chosen:
         # The charge is ±1 at random, so a branch-free lookup is several times faster than `where`.
-        pair = np.concatenate([sums["top_had"], sums["top_lep"]], axis=1)
-        events, positive = np.arange(len(block)), len(block) * (charge[block.events] > 0)
-        sums["top"] = tuple(pair.take(events + positive, axis=1))
-        sums["antitop"] = tuple(pair.take(events + len(block) - positive, axis=1))
+        pair, count = (
+            np.concatenate([sums["top_had"], sums["top_lep"]], axis=1),
+            len(chosen["charge"]),
+        )
+        positive = count * (chosen["charge"] > 0)
+        sums["top"] = tuple(pair.take(np.arange(count) + positive, axis=1))
+        sums["antitop"] = tuple(pair.take(np.arange(count, 2 * count) - positive, axis=1))
     return sums
 
 
-def _permutation_columns(block: Block, answer: Answer) -> dict[str, np.ndarray]:
+def _permutation_columns(block: Block, answer: Answer) -> Arrays:
     assert answer.scores is not None
     table = permutations(block.n_jets).T
     b_had, b_lep, one, other = (block.jet_origin[:, role] for role in table)
     swap = block.jets[:, table[2], 0] < block.jets[:, table[3], 0]
     with np.errstate(invalid="ignore"):  # an event without an answer has no finite score
-        probability = softmax(answer.scores, axis=1)
+        weights = np.exp(answer.scores - answer.scores.max(axis=1, keepdims=True))
     return {
         "b_had": b_had,
         "b_lep": b_lep,
         "q1": np.where(swap, other, one),
         "q2": np.where(swap, one, other),
         "score": answer.scores,
-        "probability": probability,
+        "probability": weights / weights.sum(axis=1, keepdims=True),
     }

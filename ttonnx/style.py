@@ -20,8 +20,9 @@ _STYLE = {
     "ytick.labelsize": 11,
     "xtick.major.size": 6,
     "ytick.major.size": 6,
-    "xtick.minor.size": 3,
-    "ytick.minor.size": 3,
+    # Minor ticks take most of the time to draw a page of panels.
+    "xtick.minor.visible": False,
+    "ytick.minor.visible": False,
     "axes.linewidth": 1,
 }
 

@@ -96,11 +96,10 @@ def softmax(scores: Tensor, best: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     events = ops.shape(scores)[1]
     position = best * events + ops.arange(events, dtype="int32")
     peak = gather(ops.reshape(ops.stop_gradient(scores), (-1,)), position)
-    weights = ops.exp(scores - peak)
+    weights = ops.exp(ops.maximum(scores - peak, -40.0))  # denormal numbers would be slow
     total = ops.sum(weights, axis=0)
     return weights, ops.reciprocal(total), peak + ops.log(total)
 
 
-def chosen_jets(best: Tensor, table: np.ndarray, jets: Tensor) -> Tensor:
-    pt = ops.unstack(ops.transpose(jets, (2, 1, 0)), jets.shape[2])[0]
+def chosen_jets(best: Tensor, table: np.ndarray, pt: Tensor) -> Tensor:
     return harder_first(ops.unstack(ops.transpose(gather(table, best)), 4), pt, ops)

@@ -7,6 +7,7 @@ from keras import ops
 from ttonnx.kinematics import Tensor, cartesian
 from ttonnx.sample import STORED_PARTONS
 from ttonnx.training.networks.base import Inputs, LeptonFrame, Network, Scaler
+from ttonnx.training.networks.lean import events_first, fields_of
 from ttonnx.training.recipe import Recipe
 
 _MASSES = np.array([4.7, 4.7, 80.4, 80.4, 172.5, 172.5], np.float32)
@@ -41,7 +42,7 @@ class BLSTM(Network):
 
     @staticmethod
     def _matrix(jets: Tensor, lepton: Tensor, met: Tensor) -> tuple[Tensor, LeptonFrame]:
-        pt, eta, phi, mass, tag = ops.unstack(ops.transpose(jets, (2, 1, 0)), 5)
+        pt, eta, phi, mass, tag = fields_of(jets)
         frame = LeptonFrame(eta, phi, lepton, met)
         rows = ops.stack(
             [*cartesian(pt, frame.jet_eta, frame.jet_phi, mass, ops), mass, tag], axis=2
@@ -87,4 +88,4 @@ class BLSTM(Network):
             self._scaled_momenta(matrix) * self.scale_outputs.scale + self.scale_outputs.offset
         )
         x, y, z = frame.to_detector(*ops.unstack(ops.transpose(momenta, (2, 1, 0)), 3))
-        return {"parton": ops.transpose(ops.stack([x, y, z, 0 * x + _MASSES[:, None]]), (2, 1, 0))}
+        return {"parton": events_first([x, y, z, 0 * x + _MASSES[:, None]], 6)}

@@ -22,3 +22,19 @@ def argmax(scores: Tensor) -> Tensor:
 def sign(values: Tensor) -> Tensor:
     """±1, never 0."""
     return 1 - 2 * ops.cast(values < 0, "float32")
+
+
+def fields_of(jets: Tensor) -> list[Tensor]:
+    """[events, jets, fields] as one [jets, events] for each field.
+
+    Here and below: onnxruntime transposes a matrix many times faster than three axes.
+    """
+    events, n_jets, n_fields = ops.shape(jets)
+    rows = ops.transpose(ops.reshape(jets, (-1, n_jets * n_fields)))
+    return ops.unstack(ops.reshape(rows, (n_jets, n_fields, events)), n_fields, axis=1)
+
+
+def events_first(fields: list[Tensor], n_items: int) -> Tensor:
+    """The reverse: one [items, events] for each field, as [events, items, fields]."""
+    rows = ops.reshape(ops.stack(fields, axis=1), (n_items * len(fields), -1))
+    return ops.reshape(ops.transpose(rows), (-1, n_items, len(fields)))

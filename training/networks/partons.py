@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from ttonnx.kinematics import TOP_MASS, Tensor, cartesian, invariant_mass
 from ttonnx.training.networks.base import LeptonFrame, Scaler
+from ttonnx.training.networks.lean import events_first
 from ttonnx.training.networks.rows import Dense, roots
 
 _POOLED = 12
@@ -151,9 +152,7 @@ class PartonEstimator(keras.Layer):
         stretch = pt / ops.sqrt(x * x + y * y + 1e-12)
         growth = ops.exp(ops.clip(estimate["rapidity"], -6.0, 6.0))
         z = 0.5 * ops.sqrt(pt * pt + mass * mass) * (growth - ops.reciprocal(growth))
-        return ops.transpose(
-            ops.stack([*frame.to_detector(x * stretch, y * stretch, z), mass]), (2, 1, 0)
-        )
+        return events_first([*frame.to_detector(x * stretch, y * stretch, z), mass], 3)
 
     def calibrate(self, events: dict[str, np.ndarray]) -> None:
         """Match the mean pT, the median m_tt, and the fraction right, with signed weights."""

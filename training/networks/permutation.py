@@ -7,7 +7,7 @@ from keras import ops
 from ttonnx.kinematics import Tensor
 from ttonnx.permutations import ROLES, permutations, with_spare_jets
 from ttonnx.training.networks.base import Inputs, Network, Scaler, chosen_jets, softmax
-from ttonnx.training.networks.lean import argmax, gather, sign
+from ttonnx.training.networks.lean import argmax, fields_of, gather, sign
 from ttonnx.training.recipe import Recipe
 
 # Keeps each sigmoid near its permutation's own chance while the shares are trained.
@@ -43,7 +43,7 @@ class PermutationNetwork(Network):
 
         Each permutation is turned to q1's azimuth and mirrored, which leaves less to learn.
         """
-        pt, eta, phi, mass, tag = ops.unstack(ops.transpose(jets, (2, 1, 0)), 5)
+        pt, eta, phi, mass, tag = fields_of(jets)
         lepton, met = ops.transpose(lepton), ops.transpose(met)
         n_jets, n_rows = self.max_jets, len(table)
         order = np.concatenate(
@@ -120,7 +120,7 @@ class PermutationNetwork(Network):
         best = argmax(logits)
         probability = softmax(scores, best)[1]
         return {
-            "jet_index": chosen_jets(best, table, jets),
+            "jet_index": chosen_jets(best, table, fields_of(jets)[0]),
             "probability": probability,
             "scores": scores,
         }

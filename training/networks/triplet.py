@@ -7,7 +7,7 @@ from ttonnx.kinematics import W_MASS, Tensor, cartesian, massless, neutrino_pz
 from ttonnx.permutations import MAX_JETS, permutations
 from ttonnx.training.networks.base import Inputs, LeptonFrame, Network, Scaler, chosen_jets, softmax
 from ttonnx.training.networks.groups import groups
-from ttonnx.training.networks.lean import argmax
+from ttonnx.training.networks.lean import argmax, fields_of
 from ttonnx.training.networks.partons import PartonEstimator
 from ttonnx.training.networks.rows import SQUARES, Dense, resonance, roots, velocity
 from ttonnx.training.recipe import Recipe
@@ -65,9 +65,7 @@ class Triplet(Network):
         self, jets: Tensor, lepton: Tensor, met: Tensor
     ) -> tuple[dict[str, Tensor], LeptonFrame]:
         n_jets, tables = ops.shape(jets)[1], groups()
-        pt, eta, phi, mass, tag, *extra = ops.unstack(
-            ops.transpose(jets, (2, 1, 0)), 5 + self.n_extra
-        )
+        pt, eta, phi, mass, tag, *extra = fields_of(jets)
         frame = LeptonFrame(eta, phi, lepton, met)
         x, y, z, energy = cartesian(pt, frame.jet_eta, frame.jet_phi, mass, ops)
         vectors = ops.stack([x, y, z, energy], axis=1)
@@ -153,6 +151,7 @@ class Triplet(Network):
         return outputs | {
             "scores": scores,
             "best": best,
+            "jet_pt": pt,
             "probability": probability,
             "evidence": evidence,
         }, frame
@@ -172,6 +171,7 @@ class Triplet(Network):
 
     def call(self, inputs: Inputs, training: bool = False) -> dict[str, Tensor]:
         outputs, frame = self._forward(*inputs)
+        del outputs["jet_pt"]
         turn = ops.stack([frame.azimuth, frame.y_sign, frame.z_sign])
         return outputs | {"scores": ops.transpose(outputs["scores"]), "turn": turn}
 
@@ -195,7 +195,7 @@ class Triplet(Network):
     def infer(self, jets: Tensor, lepton: Tensor, met: Tensor) -> dict[str, Tensor]:
         outputs, frame = self._forward(jets, lepton, met)
         return {
-            "jet_index": chosen_jets(outputs["best"], permutations(MAX_JETS), jets),
+            "jet_index": chosen_jets(outputs["best"], permutations(MAX_JETS), outputs["jet_pt"]),
             "scores": outputs["scores"],
             "probability": outputs["probability"],
             "confidence": outputs["probability"] * self.estimator.chance(outputs["matched"]),

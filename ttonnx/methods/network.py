@@ -20,7 +20,7 @@ JET_ORDER = "up to two b-tagged jets, hardest first, then the rest by falling pT
 CPU = ("CPUExecutionProvider",)
 
 # Measured optima: enough events to hide each operator's overhead, few enough to stay in cache.
-_TRIPLET_EVENTS = {4: 1024, 5: 1024, 6: 512, 7: 256, 8: 128, 9: 64, 10: 32}
+_TRIPLET_EVENTS = {4: 2048, 5: 1024, 6: 512, 7: 256, 8: 64, 9: 32, 10: 32}
 _DENSE_ROWS = 1440
 _SIZE_STEP = 128
 
