@@ -6,7 +6,7 @@ import awkward as ak
 import numpy as np
 import pytest
 import reference
-from helpers import indices, invoke, same
+from helpers import indices, invoke
 
 import ttonnx
 
@@ -75,10 +75,9 @@ def test_dnn_exports_its_three_networks_from_any_folder(objects, tmp_path, monke
         "5jet.onnx",
         "6jet.onnx",
     ]
-    assert same(
-        ttonnx.reconstruct(**objects, model="5jet.onnx"),
-        ttonnx.reconstruct(**objects, model="5jet"),
-    )
+    ours, shipped = (ttonnx.reconstruct(**objects, model=m) for m in ("5jet.onnx", "5jet"))
+    assert (indices(ours) == indices(shipped)).all()
+    assert ak.max(abs(ours.probability - shipped.probability)) < 1e-4
     metadata = {entry.key: entry.value for entry in onnx.load("4jet.onnx").metadata_props}
     assert len(json.loads(metadata["scaler"])[0]["inputs"]["scale"]) == 31
     assert json.loads(metadata["training"])["recipe"]["model"] == "4jet"

@@ -203,6 +203,7 @@ def test_splits_are_stable_and_have_their_sizes():
         ("learning_rat = 0.1", "learning_rat: unknown key"),
         ("[selection]\njet_ptt = 30", "unknown key jet_ptt"),
         ("epochs = 0", "epochs"),
+        ("", "no settings"),
         ("epochs = ", "not valid TOML"),
         ('teacher = "triplet"', "teacher applies to"),
     ],

@@ -17,11 +17,14 @@ def read_toml(path: Path) -> dict[str, Any]:
             raise ValueError("larger than 1 MiB, so not a settings file")
         try:
             # Windows editors put a byte-order mark first.
-            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except UnicodeDecodeError:
             raise ValueError("not UTF-8 text, which TOML requires: save it as UTF-8") from None
         except tomllib.TOMLDecodeError as error:
             raise ValueError(f"not valid TOML: {error}") from None
+        if not values:
+            raise ValueError("it holds no settings")
+        return values
 
 
 class Settings(BaseModel):

@@ -203,7 +203,10 @@ def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _read_fileset(path: Path, tree: str | None) -> list[InputFile]:
-    fileset = json.loads(path.read_bytes(), object_pairs_hook=_distinct_keys)
+    try:
+        fileset = json.loads(path.read_bytes(), object_pairs_hook=_distinct_keys)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON: {error}") from None
     files = []
     try:
         for dataset, entry in fileset.items():
