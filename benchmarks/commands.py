@@ -58,7 +58,7 @@ def run(folder):
     counts = np.concatenate(
         [uproot.open(path)["Events"]["nJet"].array(library="np") for path in TRAIN_FAST]
     )
-    bare = Yardstick().seconds(counts)
+    bare = Yardstick().seconds(counts, effort=1)
     for size in (100, 10_000, 1_000_000):
         measure(
             f"`evaluate`, up to {size:,} events",

@@ -102,21 +102,22 @@ class Yardstick:
     """The paper's dense layers alone in onnxruntime, on one thread, at their best block size."""
 
     def __init__(self):
-        self._per_row = {}
-        for n_jets in _PAPER_LAYERS:
-            session, width = _bare_network(n_jets)
+        self._networks = {n_jets: _bare_network(n_jets) for n_jets in _PAPER_LAYERS}
+        self._block = min((180, 360, 720, 1440), key=lambda size: self._per_row(size, 0.3)[5])
 
-            def per_row(size, session=session, width=width):
-                rows = np.float32(
-                    np.random.default_rng(0).normal(size=(14_400 // size, size, width))
-                )
-                return (
-                    fastest(lambda: [session.run(None, {"x0": block}) for block in rows], 0.4)
-                    / 14_400
-                )
+    def _per_row(self, size, seconds):
+        times = {}
+        for n_jets, (session, width) in self._networks.items():
+            rows = np.float32(np.random.default_rng(0).normal(size=(36_000 // size, size, width)))
 
-            self._per_row[n_jets] = min(map(per_row, (180, 360, 720, 1440)))
+            def run(session=session, rows=rows):
+                return [session.run(None, {"x0": block}) for block in rows]
 
-    def seconds(self, jet_counts):
+            times[n_jets] = fastest(run, seconds, 1) / 36_000
+        return times
+
+    def seconds(self, jet_counts, effort=0.0):
+        """Measured now, on 36,000 permutations for each network, and scaled to these events."""
         events = np.bincount(np.minimum(np.asarray(jet_counts), 6), minlength=7)
-        return sum(events[n] * _PERMUTATIONS[n] * self._per_row[n] for n in _PERMUTATIONS)
+        per_row = self._per_row(self._block, effort)
+        return sum(events[n] * _PERMUTATIONS[n] * per_row[n] for n in _PERMUTATIONS)

@@ -1,8 +1,12 @@
-"""The speed of each Python interface, beside the yardstick: python benchmarks/library.py"""
+"""The speed of each Python interface: python benchmarks/library.py [headline]"""
 
+import contextlib
+import io
+import sys
 import tempfile
 import tracemalloc
 import warnings
+from functools import partial
 from pathlib import Path
 
 import awkward as ak
@@ -26,34 +30,44 @@ CASES = [
     (1_000_000, "usual"),
 ]
 CASES += [(10_000, "12 jets"), (100_000, "unskimmed")]
+HEADLINE = [("triplet", 100_000, 1), ("triplet", 100_000, 2), ("triplet", 2000, 1)]
+HEADLINE += [("dnn", 2000, 1), ("likelihood", 2000, 1)]
 
 
 def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def models(yardstick):
+def headline(yardstick, rounds=9):
+    """The two take turns, so that a drifting clock or a noisy neighbour touches both alike."""
+    row("Model", "Events", "Threads", "Events/s", "Yardstick, events/s", "Ratio")
+    row(*["---"] * 6)
+    for model, size, threads in HEADLINE:
+        given, bare, ours = arguments(sample(size)), [], []
+        call = partial(ttonnx.reconstruct, **given, model=model, threads=threads)
+        for _ in range(rounds):
+            bare.append(yardstick.seconds(ak.num(given["jets"])))
+            ours.append(fastest(call, 0.2, 1))
+        rates = (f"{size / min(times):,.0f}" for times in (ours, bare))
+        row(f"`{model}`", f"{size:,}", threads, *rates, f"{min(bare) / min(ours):.3g}")
+
+
+def models():
     samples = [arguments(sample(*case)) for case in CASES]
-    print("\nreconstruct: events/s, and in brackets times the yardstick\n")
+    print("\nreconstruct: events/s\n")
     row("Model", *(f"{size:,}" + (f", {kind}" if kind != "usual" else "") for size, kind in CASES))
     row(*["---"] * (len(CASES) + 1))
-    bare = [yardstick.seconds(ak.num(given["jets"])) for given in samples]
-    row(
-        "Yardstick",
-        *(f"{size / seconds:,.0f}" for (size, _), seconds in zip(CASES, bare, strict=True)),
-    )
     for model in DESCRIPTIONS:
         cells = []
-        for (size, kind), given, baseline in zip(CASES, samples, bare, strict=True):
+        for (size, kind), given in zip(CASES, samples, strict=True):
             if size * {"usual": 1, "12 jets": 3, "unskimmed": 0.1}[kind] > LIMITS.get(model, 1e9):
                 cells.append("")
                 continue
             repeats = 1 if model in LIMITS and size > 2000 else 3
             seconds = fastest(lambda: ttonnx.reconstruct(**given, model=model), 0.5, repeats)  # noqa: B023
-            cells.append(f"{size / seconds:,.0f} ({baseline / seconds:.3g}×)")
-        row(model, *cells)
-    one, two = (fastest(lambda: ttonnx.reconstruct(**samples[3], threads=n), 3) for n in (1, 2))  # noqa: B023
-    print(f"\nthreads=2 on 100,000 events: {one / two:.2f}× one thread")
+            cells.append(f"{size / seconds:,.0f}")
+        row(f"`{model}`", *cells)
+    print()
     for given in samples[3:5]:
         tracemalloc.start()
         result = ttonnx.reconstruct(**given)
@@ -91,11 +105,15 @@ def interfaces(folder):
             lambda: dask.compute(apply_to_fileset(instance, fileset), scheduler="sync"),  # noqa: B023
         )
         label = f"{size:,}" + (f", {kind}" if kind != "usual" else "")
-        row(label, *(f"{1000 * fastest(call, 0.5, 1 if size > 1e5 else 2):,.0f}" for call in calls))
+        with contextlib.redirect_stdout(io.StringIO()):  # the Runner's progress bars
+            seconds = [fastest(call, 0.5, 1 if size > 1e5 else 2) for call in calls]
+        row(label, *(f"{1000 * each:,.0f}" for each in seconds))
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    models(Yardstick())
-    with tempfile.TemporaryDirectory() as scratch:
-        interfaces(Path(scratch))
+    headline(Yardstick())
+    if sys.argv[1:] != ["headline"]:
+        models()
+        with tempfile.TemporaryDirectory() as scratch:
+            interfaces(Path(scratch))

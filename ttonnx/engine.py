@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 
 import awkward as ak
+import numpy as np
 
 from ttonnx.blocks import split
 from ttonnx.methods.base import Method
@@ -13,6 +14,9 @@ from ttonnx.record import Record
 
 # Events flattened at a time: it bounds working memory, and keeps NumPy's passes in the cache.
 SPAN = 50_000
+
+# Freeing one large block teaches glibc to keep freed memory, which saves paging in every span's.
+np.empty(2**25 - 2**16, np.uint8)
 
 
 def solve(

@@ -91,17 +91,19 @@ class Network(Method):
         return {"name": self.name, "sha256": hashlib.sha256(self.graph).hexdigest()}
 
     def __call__(self, block: Block, scores: bool = False) -> Answer:
+        size = step = _SIZE_STEP
         if self.has_confidence:
             size = _TRIPLET_EVENTS[block.n_jets]
-        else:
-            size = _DENSE_ROWS // len(permutations(block.n_jets)) if self.has_scores else _SIZE_STEP
+            step = min(size, _SIZE_STEP)
+        elif self.has_scores:
+            size, step = _DENSE_ROWS // len(permutations(block.n_jets)), 8
         session = self.session
         names = [name for name in self._outputs if scores or name != "scores"]
 
         def solve(piece: Block) -> Answer:
             # Kernels round differently on ragged tails and small batches. Padding makes each
             # event's result the same in whatever chunk it comes.
-            count, spare = len(piece), -len(piece) % min(size, _SIZE_STEP)
+            count, spare = len(piece), -len(piece) % step
             if spare:
                 piece = piece[np.arange(count + spare) % count]
             inputs: dict[str, Any] = {"jets": piece.jets, "lepton": piece.lepton, "met": piece.met}
