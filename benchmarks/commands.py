@@ -77,15 +77,13 @@ def run(folder):
 
 
 def scale(folder):
-    events, wall = sample(1_000_000), {}
-    for millions in (1, 10):
-        path = write(folder / "events.root", events, millions)
+    for model, size, copies in (("triplet", 10**6, 1), ("triplet", 10**6, 10), ("dnn", 300_000, 1)):
+        path, wall = write(folder / "events.root", sample(size), copies), {}
         for workers in (1, 2):
-            label = f"`run`, {millions} million events, `--workers {workers}`"
-            wall[workers], _ = measure(
-                label, "run", path, "-o", folder / "tops.parquet", "--workers", workers
-            )
-    print(f"\nTwo workers are {wall[1] / wall[2]:.2f}× one on ten million events\n")
+            label = f"`run --model {model} --workers {workers}`, {size * copies:,} events"
+            options = ["-o", folder / "tops.parquet", "--model", model, "--workers", workers]
+            wall[workers], _ = measure(label, "run", path, *options)
+        print(f"| Two workers over one: {wall[1] / wall[2]:.2f} | | | |")
 
 
 def train(folder):

@@ -43,7 +43,6 @@ class Record:
         types |= {("jet_index", role): np.int32 for role in ROLES if method.assigns_jets}
         types |= {("probability",): np.float32} if method.has_scores else {}
         types |= {("confidence",): np.float32} if method.has_confidence else {}
-        # Pages of zeros cost no memory until they are written, and unselected events never are.
         self._columns: dict[Path, np.ndarray] = {
             path: np.zeros(n_events, kind) for path, kind in types.items()
         }
