@@ -212,6 +212,12 @@ def test_impossible_arguments_are_named(objects, change, message):
         ttonnx.reconstruct(**objects | change(objects))
 
 
+def test_an_absurd_number_of_jets_is_refused(objects):
+    many = first(objects, 1) | {k: objects[k][:1][[[0] * 1001]] for k in ("jets", "btag")}
+    with pytest.raises(ValueError, match="1,001 jets"):
+        ttonnx.reconstruct(**many)
+
+
 def test_typetracers_give_the_same_type(objects, tops):
     tracers = {
         name: ak.Array(a.layout.to_typetracer(forget_length=True)) for name, a in objects.items()

@@ -12,6 +12,7 @@ import uproot
 from helpers import EXAMPLE, invoke, nanoevents, same, shared, write_events
 
 import ttonnx
+from ttonnx import sources
 from ttonnx.catalog import DESCRIPTIONS
 
 
@@ -106,6 +107,15 @@ def test_other_formats_give_the_same_rows(example, tops, kind, tmp_path, out):
         )
     invoke("run", path, "-o", out, "--chunk-size", 600)
     assert same(ak.from_parquet(out).TTbar, tops)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_chunks_cover_every_event_once(seed):
+    rng = np.random.default_rng(seed)
+    boundaries = np.cumsum([0, *(10 ** rng.uniform(0, 7, rng.integers(6))).astype(int)])
+    starts, stops = np.transpose(sources._ranges(boundaries, 100_000))
+    assert [*starts, boundaries[-1]] == [0, *stops]
+    assert len(starts) <= 4 * len(boundaries)
 
 
 def test_globs_filesets_and_urls(example, tmp_path, out):

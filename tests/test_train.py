@@ -77,6 +77,9 @@ def test_each_fold_is_scored_by_the_network_that_never_saw_it(recipe, example, o
     numbers, trained = example["event"][:600].to_numpy(), weights.load_trained(str(folder))
     tops = ttonnx.reconstruct(**objects, model=model, event_number=numbers)
     assert same(ttonnx.attach(nanoevents(entry_stop=50), model).TTbar, tops[:50])
+    for shift in (3 * 2**55, -3 * 2**55):
+        shifted = numbers.astype(np.int64) + shift
+        assert same(ttonnx.reconstruct(**objects, model=model, event_number=shifted), tops)
     four = ak.to_numpy((ak.num(objects["jets"]) == 4) & (ak.sum(objects["btag"], axis=1) == 0))
     jets = np.stack(
         [

@@ -20,7 +20,8 @@ def infer_in_folds(
     networks: Sequence[Network], inputs: Sequence[Tensor], numbers: Tensor
 ) -> dict[str, Tensor]:
     """Score each event with network `event_number mod folds`; folds without events do not run."""
-    fold = ops.mod(numbers, len(networks))
+    # tf2onnx's remainder keeps a negative number's sign.
+    fold = ops.mod(ops.mod(numbers, len(networks)) + len(networks), len(networks))
     shapes = tf.function(networks[0].infer).get_concrete_function(*inputs).structured_outputs
     parts = []
     for index, network in enumerate(networks):

@@ -11,6 +11,7 @@ from ttonnx.objects import Objects
 
 # Values beyond these are sentinels such as -999, and would overflow float32 sums.
 MIN_PT, MAX_PT, MAX_ETA, MAX_PHI = 1e-3, 1e5, 10.0, 100.0
+MAX_INPUT_JETS = 1000  # sorting them is quadratic
 
 
 class Status(IntEnum):
@@ -59,6 +60,8 @@ def split(
     jets, used = objects.jets, objects.jet_used
     lepton, met = np.ascontiguousarray(objects.lepton), np.ascontiguousarray(objects.met)
     status, n_jets = _survey(offsets, jets, used, lepton, objects.has_lepton, met, min_jets)
+    if n_jets.max(initial=0) > MAX_INPUT_JETS:
+        raise ValueError(f"an event has {n_jets.max():,} jets; the limit is {MAX_INPUT_JETS:,}")
     group = np.minimum(n_jets, max_jets)
     numbers = objects.event_number
     if folds > 1:

@@ -58,7 +58,8 @@ def _ranges(boundaries: Sequence[int], size: int) -> list[tuple[int, int]]:
         if boundary - edges[-1] > size and previous > edges[-1]:
             edges.append(previous)
         if boundary - edges[-1] > size:
-            pieces = -(-(boundary - edges[-1]) // size)
+            # Each piece decompresses the whole basket again, so their number is capped.
+            pieces = min(-(-(boundary - edges[-1]) // size), max(4 * CHUNK_SIZE // size, 1))
             edges += np.linspace(edges[-1], boundary, pieces + 1).astype(int).tolist()[1:]
     if edges[-1] < boundaries[-1] or len(edges) == 1:
         edges.append(int(boundaries[-1]))
