@@ -77,7 +77,7 @@ def run(folder):
 
 
 def scale(folder):
-    for model, size, copies in (("triplet", 10**6, 1), ("triplet", 10**6, 10), ("dnn", 300_000, 1)):
+    for model, size, copies in (("triplet", 10**6, 1), ("triplet", 10**6, 10), ("dnn", 200_000, 1)):
         path, wall = write(folder / "events.root", sample(size), copies), {}
         for workers in (1, 2):
             label = f"`run --model {model} --workers {workers}`, {size * copies:,} events"

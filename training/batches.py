@@ -151,6 +151,7 @@ class Batches:
                 else:
                     shape = (len(chosen), *values.shape[1:])
                     events.setdefault(name, np.zeros(shape, values.dtype))[here] = values
+        events["jets"] = events["jets"].astype(np.float32)
         events["jets"][:, :, 3] *= self._recipe.jet_mass_scale / self._recipe.jet_pt_scale
         _scale_jets(events, np.float32(self._recipe.jet_pt_scale))
         return events

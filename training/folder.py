@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ttonnx.files import FileError, blaming, writing
-from ttonnx.sample import Sample, load_sample
+from ttonnx.sample import STORED_PARTONS, Sample, load_sample
 from ttonnx.sources import InputFile
 from ttonnx.training.recipe import Recipe
 
@@ -35,7 +35,9 @@ def open_job(
         recipe.features,
         needs_event_number=recipe.folds > 1,
         max_events=recipe.max_events,
-        parton_type=np.float16,  # ample for a regression target, and it saves a fifth of the memory
+        partons=STORED_PARTONS if recipe.model == "blstm" else STORED_PARTONS[-2:],
+        # About NanoAOD's own precision; extra features may need more range.
+        precision=np.float32 if recipe.features else np.float16,
     )
     logging.getLogger("ttonnx").info(
         "Events: %s", ", ".join(f"{cause} {n:,}" for cause, n in sample.counts.items())

@@ -35,7 +35,7 @@ class Sample:
 
 def as_block(events: np.ndarray, n_jets: int | None = None) -> Block:
     """A Sample's events as a method's input, with the first `n_jets` jets."""
-    jets = np.ascontiguousarray(events["jets"][:, :n_jets])
+    jets = np.ascontiguousarray(events["jets"][:, :n_jets], np.float32)
     origin = np.broadcast_to(np.arange(jets.shape[1]), jets.shape[:2])
     return Block(
         np.arange(len(jets)), jets, origin, events["lepton"], events["met"], events["number"]
@@ -49,9 +49,10 @@ def load_sample(
     *,
     needs_event_number: bool = False,
     max_events: int | None = None,
-    max_jets: int = MAX_JETS,
-    parton_type: type = np.float32,
+    partons: Sequence[str] = STORED_PARTONS,
+    precision: type = np.float32,
 ) -> Sample:
+    """`partons` and `precision`, the type of jets and partons, decide the memory that it takes."""
     counts: Counter[str] = Counter(read=0, kept=0)
     selections: dict[str, None] = {}
     types = {}
@@ -74,7 +75,7 @@ def load_sample(
                     if stop <= start:
                         break
                     columns = reader.read(names, start, stop)
-                    for events in _label(columns, selector, start, counts, max_jets, parton_type):
+                    for events in _label(columns, selector, start, counts, partons, precision):
                         n_jets = events["jets"].shape[1]
                         # Spooled, since joining chunks in memory would need twice the room.
                         if n_jets not in spools:
@@ -98,11 +99,11 @@ def _label(
     selector: Selector,
     first_entry: int,
     counts: Counter[str],
-    max_jets: int,
-    parton_type: type,
+    stored: Sequence[str],
+    precision: type,
 ) -> list[np.ndarray]:
     objects = selector(columns)
-    status, blocks = split(objects, MIN_JETS, max_jets)
+    status, blocks = split(objects, MIN_JETS, MAX_JETS)
     decay, partons = find_partons(columns)
     weight = np.ones(len(objects), np.float32)
     if selector.weight in columns:
@@ -124,13 +125,11 @@ def _label(
         rows = block.events[keep]
         fields = {
             "number": numbers[rows],
-            "jets": block.jets[keep],
+            "jets": block.jets[keep].astype(precision),
             "lepton": block.lepton[keep],
             "met": block.met[keep],
             "weight": weight[rows],
-            "partons": partons[rows][:, [PARTONS.index(p) for p in STORED_PARTONS]].astype(
-                parton_type
-            ),
+            "partons": partons[rows][:, [PARTONS.index(p) for p in stored]].astype(precision),
             "nearby": nearby_quarks(block.jets[keep], partons[rows]),
         }
         layout = np.dtype([(name, a.dtype, a.shape[1:]) for name, a in fields.items()], align=True)

@@ -125,7 +125,7 @@ class PartonEstimator(keras.Layer):
         y_sign: Tensor,
         z_sign: Tensor,
     ) -> Tensor:
-        pt, eta, phi, mass = ops.unstack(ops.transpose(partons[:, 4:], (2, 1, 0)), 4)
+        pt, eta, phi, mass = ops.unstack(ops.transpose(partons[:, -2:], (2, 1, 0)), 4)
         tops = cartesian(pt, eta * z_sign, (phi - azimuth) * y_sign, mass, ops)
         x, y, z, energy = (ops.concatenate([v, ops.sum(v, axis=0, keepdims=True)]) for v in tops)
         pt2 = x * x + y * y
@@ -157,7 +157,7 @@ class PartonEstimator(keras.Layer):
     def calibrate(self, events: dict[str, np.ndarray]) -> None:
         """Match the mean pT, the median m_tt, and the fraction right, with signed weights."""
         weight = events["weight"].astype(float)
-        tops = np.array(cartesian(*events["partons"][:, 4:].astype(float)))
+        tops = np.array(cartesian(*events["partons"][:, -2:].astype(float)))
         true = np.concatenate([tops, tops.sum(axis=1, keepdims=True)], axis=1)
         self.pt_scale.assign((np.hypot(true[0], true[1]) @ weight) / (events["pt"] @ weight))
 

@@ -166,7 +166,7 @@ class Triplet(Network):
         for layer in layers:
             layer.adapting = False
         self.estimator.top_mass.assign(
-            round(float(np.median(events["partons"][:, 4:, 3].astype(float))), 1)
+            round(float(np.median(events["partons"][:, -2:, 3].astype(float))), 1)
         )
 
     def call(self, inputs: Inputs, training: bool = False) -> dict[str, Tensor]:
