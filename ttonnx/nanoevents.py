@@ -34,11 +34,7 @@ def attach(
     method = load_model(model)
     selector, paths = selector_for(events, selection, method)
     solved = solve_events(events, selector, paths, method, threads, permutations)
-    return with_field(events, solved["TTbar"], name)
-
-
-def with_field(events: Any, values: Any, name: str) -> Any:
-    return ak.with_field(events, values, name)
+    return ak.with_field(events, solved["TTbar"], name)
 
 
 def selector_for(

@@ -54,9 +54,8 @@ def counts_of(column: ak.Array) -> np.ndarray:
 def values_of(column: ak.Array, name: str) -> np.ndarray:
     """A column's numbers, flat; a masked array if its type allows None."""
     layout = column.layout
-    if isinstance(
-        layout, ak.contents.ListOffsetArray
-    ):  # the usual case, without ak.flatten's overhead
+    # The usual case, without ak.flatten's overhead.
+    if isinstance(layout, ak.contents.ListOffsetArray):
         layout = layout.content[layout.offsets[0] : layout.offsets[-1]]
     elif column.ndim > 1:
         layout = ak.flatten(column, axis=1, highlevel=False)

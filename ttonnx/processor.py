@@ -12,7 +12,7 @@ from ttonnx.blocks import Status
 from ttonnx.catalog import DEFAULT_MODEL
 from ttonnx.histograms import Observable, fill, standard_observables
 from ttonnx.methods import Model, load_model
-from ttonnx.nanoevents import selector_for, solve_events, with_field
+from ttonnx.nanoevents import selector_for, solve_events
 from ttonnx.selection import Selection
 
 Variation = Callable[[Any, Any, Any], tuple[Any, Any]]
@@ -71,7 +71,7 @@ class TTbarProcessor(ProcessorABC):
             weights = generator if self._weights is None else self._weights(varied)
             weights = lazy.each_partition(_of_reconstructed, status, weights)
             filled[name if self._variations else None] = (
-                with_field(varied, solved["TTbar"], "TTbar"),
+                ak.with_field(varied, solved["TTbar"], "TTbar"),
                 weights,
             )
             counts = {cause.name: _total(status == cause.value) for cause in Status}
@@ -90,7 +90,7 @@ class TTbarProcessor(ProcessorABC):
         varied = {"nominal": events}
         for name, vary in self._variations.items():
             new_jets, new_met = vary(events, events[jets], events[met])
-            varied[name] = with_field(with_field(events, new_jets, jets), new_met, met)
+            varied[name] = ak.with_field(ak.with_field(events, new_jets, jets), new_met, met)
         return varied
 
     def postprocess(self, accumulator: Any) -> Any:
