@@ -1,28 +1,59 @@
-"""Reconstruction of lepton+jets top-quark pairs, for coffea and awkward."""
+"""Reconstruction of top-quark pairs, for coffea and awkward."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from ttonnx.methods import load_model
-    from ttonnx.nanoevents import attach
-    from ttonnx.processor import TTbarProcessor
-    from ttonnx.reconstruction import reconstruct
-    from ttonnx.selection import Selection
-    from ttonnx.sources import branches
+from ttonnx.core.telemetry import turn_telemetry_off
 
-__version__ = "0.1.0"
-__all__ = ["Selection", "TTbarProcessor", "attach", "branches", "load_model", "reconstruct"]
+if TYPE_CHECKING:
+    from ttonnx.columnar.flat import flatten, unflatten
+    from ttonnx.columnar.matching import match
+    from ttonnx.columnar.nanoevents import attach
+    from ttonnx.columnar.reconstruction import reconstruct
+    from ttonnx.core.errors import FileError
+    from ttonnx.io.outputs import read
+    from ttonnx.io.readers import branches
+    from ttonnx.io.sample_files import write_sample
+    from ttonnx.jobs.processor import TTbarProcessor
+    from ttonnx.methods.base import Method
+    from ttonnx.methods.registry import load_model
+    from ttonnx.selection.cuts import Selection
+
+__version__ = "0.2.0"
+__all__ = [
+    "FileError",
+    "Method",
+    "Selection",
+    "TTbarProcessor",
+    "attach",
+    "branches",
+    "flatten",
+    "load_model",
+    "match",
+    "read",
+    "reconstruct",
+    "unflatten",
+    "write_sample",
+]
 
 # Imported on first use, so that `ttonnx --help` does not wait for coffea.
 _MODULES = {
-    "Selection": "selection",
-    "TTbarProcessor": "processor",
-    "attach": "nanoevents",
-    "branches": "sources",
-    "load_model": "methods",
-    "reconstruct": "reconstruction",
+    "FileError": "core.errors",
+    "Method": "methods.base",
+    "Selection": "selection.cuts",
+    "TTbarProcessor": "jobs.processor",
+    "attach": "columnar.nanoevents",
+    "branches": "io.readers",
+    "flatten": "columnar.flat",
+    "load_model": "methods.registry",
+    "match": "columnar.matching",
+    "read": "io.outputs",
+    "reconstruct": "columnar.reconstruction",
+    "unflatten": "columnar.flat",
+    "write_sample": "io.sample_files",
 }
+
+turn_telemetry_off()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,105 +1,79 @@
 """What every network offers to training and export."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import keras
 import numpy as np
-from keras import ops
 
-from ttonnx.kinematics import Tensor, harder_first
-from ttonnx.permutations import MAX_JETS, MIN_JETS
-from ttonnx.training.networks.lean import gather, sign
+from ttonnx.core.blocks import Block
+from ttonnx.core.kinematics import Tensor
+from ttonnx.core.objects import Arrays
+from ttonnx.core.topology import topology_named
+from ttonnx.methods.base import Spec
+from ttonnx.methods.registry import METHODS
+from ttonnx.training.networks.layers import Scaler
 from ttonnx.training.recipe import Recipe
 
-Inputs = tuple[Tensor, Tensor, Tensor]  # jets, lepton and met, shaped as in a Block
+Tensors = dict[str, Tensor]
 
 
 class Network(keras.Model):
-    min_jets = MIN_JETS
-    max_jets = MAX_JETS
-    partons: tuple[str, ...] = ()
-    assigns_jets = True
-    has_confidence = False
+    """`inputs` are those of the ONNX graph. `truth` has, with events first:
 
-    def __init__(self, recipe: Recipe) -> None:
+    jets        each role's true jet, or NO_JET
+    partons     (pT, η, φ, mass) of `true_partons`; NaN where it is not known
+    knows_down  whether the first light role is the down-type quark
+    whole       0 for an event that was cut down to its first jets
+    confidence_weight, sets_confidence, sets_spectrum: how the recipe uses the event's file
+    """
+
+    true_partons: tuple[str, ...] = ()
+    truncations: tuple[int, ...] = ()  # it also learns from only so many of an event's jets
+    learns_unmatched = True
+    mixes_multiplicities = False  # whether a batch has them all, padded with zeros
+
+    def __init__(self, recipe: Recipe, **spec: Any) -> None:
         super().__init__(name="network")
         self.recipe = recipe
+        self.spec = Spec(
+            name=recipe.model,
+            topology=topology_named(METHODS[recipe.model].channel),
+            features=tuple(recipe.features),
+            folds=recipe.folds,
+            selection=recipe.selection,
+            **spec,
+        )
 
-    def infer(self, jets: Tensor, lepton: Tensor, met: Tensor) -> dict[str, Tensor]:
+    def infer(self, inputs: Tensors) -> Tensors:
         """The outputs of the exported graph."""
         raise NotImplementedError
 
-    def adapt(self, events: dict[str, np.ndarray]) -> None:
-        """Fit the scalers to events with a Sample's fields."""
+    def event_losses(self, inputs: Tensors, truth: Tensors, training: bool = False) -> Tensor:
         raise NotImplementedError
 
-    def event_losses(self, x: Inputs, y: dict[str, Tensor], y_pred: dict[str, Tensor]) -> Tensor:
+    def adapt(self, inputs: Arrays, truth: Arrays) -> None:
+        """Fit the scalers to a batch of typical events."""
         raise NotImplementedError
 
-    def compute_loss(
-        self, x: Inputs, y: Tensor, y_pred: Tensor, *_: object, **__: object
-    ) -> Tensor:
-        return ops.sum(y["weight"] * self.event_losses(x, y, y_pred)) + sum(self.losses)
+    def further_truth(self, block: Block, truth: Arrays, rng: np.random.Generator | None) -> Arrays:
+        """What else `event_losses` needs of a batch; `rng` is there in training."""
+        return {}
 
-    def calibrate(self, events: dict[str, np.ndarray]) -> None:
-        """Correct the trained estimates, given `call`'s outputs and the truth, events last."""
+    def uncalibrated(self, inputs: Tensors, truth: Tensors) -> Tensors:
+        """What `calibrate` needs, with events last; nothing if there is nothing to calibrate."""
+        return {}
+
+    def calibrate(self, events: Arrays, weights: Arrays) -> None:
+        raise NotImplementedError
+
+    def all_layers(self) -> Iterator[keras.Layer]:
+        return iter(self._flatten_layers(include_self=False))
 
     def scaler(self) -> dict[str, dict[str, list[float]]]:
         """Every scaler's parameters: it computes (x - offset) / scale."""
         return {
             layer.name: {key: getattr(layer, key).numpy().tolist() for key in ("offset", "scale")}
-            for layer in self.layers
+            for layer in self.all_layers()
             if isinstance(layer, Scaler)
         }
-
-
-class Scaler(keras.Layer):
-    def __init__(self, shape: tuple[int, ...], name: str) -> None:
-        super().__init__(name=name)
-        self.offset = self.add_weight(
-            shape=shape, initializer="zeros", trainable=False, name="offset"
-        )
-        self.scale = self.add_weight(shape=shape, initializer="ones", trainable=False, name="scale")
-        self.built = True
-
-    def set(self, offset: np.ndarray, scale: np.ndarray) -> None:
-        """A constant input keeps a scale of one."""
-        self.offset.assign(offset)
-        self.scale.assign(np.where(scale > 1e-5 * (np.abs(offset) + 0.1), scale, 1))
-
-    def call(self, values: Tensor) -> Tensor:
-        return (values - self.offset) / self.scale
-
-
-class LeptonFrame:
-    """The event turned to the lepton's azimuth, and mirrored to positive MET y and lepton η.
-
-    Anything computed in it is exactly symmetric. Tensors are [jets, events] and [events].
-    """
-
-    def __init__(self, jet_eta: Tensor, jet_phi: Tensor, lepton: Tensor, met: Tensor) -> None:
-        self.lepton_pt, lepton_eta, self.azimuth = ops.unstack(lepton, 3, axis=1)
-        self.met_pt, met_phi = ops.unstack(met, 2, axis=1)
-        jet_phi, met_phi = jet_phi - self.azimuth, met_phi - self.azimuth
-        # Stored angles are rounded, so exact zeros occur; the jets then decide.
-        self.y_sign = sign(self.met_pt * ops.sin(met_phi) + 0.00731 * ops.sum(ops.sin(jet_phi), 0))
-        self.z_sign = sign(lepton_eta + 0.000731 * ops.sum(jet_eta, 0))
-        self.jet_eta, self.lepton_eta = jet_eta * self.z_sign, lepton_eta * self.z_sign
-        self.jet_phi, self.met_phi = jet_phi * self.y_sign, met_phi * self.y_sign
-
-    def to_detector(self, x: Tensor, y: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        cos, sin, y = ops.cos(self.azimuth), ops.sin(self.azimuth), y * self.y_sign
-        return x * cos - y * sin, x * sin + y * cos, z * self.z_sign
-
-
-def softmax(scores: Tensor, best: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For [permutations, events] scores: weights that peak at 1, 1 / their sum, and log Σ exp."""
-    # Looking the peak up is several times faster in onnxruntime than a second search.
-    events = ops.shape(scores)[1]
-    position = best * events + ops.arange(events, dtype="int32")
-    peak = gather(ops.reshape(ops.stop_gradient(scores), (-1,)), position)
-    weights = ops.exp(ops.maximum(scores - peak, -40.0))  # denormal numbers would be slow
-    total = ops.sum(weights, axis=0)
-    return weights, ops.reciprocal(total), peak + ops.log(total)
-
-
-def chosen_jets(best: Tensor, table: np.ndarray, pt: Tensor) -> Tensor:
-    return harder_first(ops.unstack(ops.transpose(gather(table, best)), 4), pt, ops)

@@ -1,19 +1,19 @@
-"""Tables of the pairs, triples and quadruples of jets that permutations share.
+"""Tables of the groups of jets that permutations share.
 
 Every table is sorted by its highest jet, so the rows for n jets are the first rows for ten, and
-one graph serves every multiplicity by slicing.
+one graph serves every multiplicity.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from itertools import combinations
 
 import numpy as np
-from keras import ops
+import tensorflow as tf
 
-from ttonnx.kinematics import Tensor
-from ttonnx.permutations import MAX_JETS, permutations
-from ttonnx.training.networks.lean import gather
+from ttonnx.core.assignments import MAX_JETS
+from ttonnx.core.kinematics import Tensor
+from ttonnx.training.networks.tensors import ITEMS, is_exporting, over_items
 
 Key = tuple[int, ...]  # the jets of one row
 
@@ -21,104 +21,142 @@ Key = tuple[int, ...]  # the jets of one row
 class Rows:
     def __init__(self, keys: Iterable[Key]) -> None:
         self.keys = sorted(dict.fromkeys(keys), key=max)
-        self._counts = np.searchsorted(list(map(max, self.keys)), range(MAX_JETS + 1)).astype(
-            np.int32
+        self.position = {key: row for row, key in enumerate(self.keys)}
+        self.counts = np.searchsorted(list(map(max, self.keys)), range(MAX_JETS + 1))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+
+@cache
+def sets_of(size: int) -> Rows:
+    return Rows(combinations(range(MAX_JETS), size))
+
+
+def group(*jets: int) -> Key:
+    return tuple(sorted(jets))
+
+
+EVENT, JETS, PAIRS, TRIPLES = Rows([(0,)]), sets_of(1), sets_of(2), sets_of(3)
+
+
+class Batch:
+    """The shape of the jets at hand. With fewer than `slots`, empty slots make up the number."""
+
+    def __init__(self, jets: Tensor, slots: int) -> None:
+        self._jets, self._ranges = jets, dict[Rows, Tensor]()
+        self._slots = np.maximum(np.arange(MAX_JETS + 1), slots)
+        # From one event's shape, which onnxruntime folds away once it is told the number of jets.
+        self.n_jets = jets.shape[1] or tf.gather(tf.shape(tf.gather(jets, 0), tf.int64), 0)
+
+    def by_multiplicity(self, table: Tensor) -> Tensor:
+        """A table's entry for this number of jets."""
+        return table[self.n_jets] if isinstance(self.n_jets, int) else tf.gather(table, self.n_jets)
+
+    def count(self, rows: Rows) -> Tensor:
+        return self.by_multiplicity(rows.counts[self._slots])
+
+    def first(self, table: Tensor, rows: Rows, axis: int) -> Tensor:
+        """The part of a table that belongs to the jets at hand."""
+        if rows not in self._ranges:
+            self._ranges[rows] = tf.range(self.count(rows))
+        return tf.gather(table, self._ranges[rows], axis=axis % len(table.shape))
+
+    def fields(self) -> Tensor:
+        """The jets as [1, fields, slots, events]; an empty slot repeats the last jet."""
+        n_fields, numbers = self._jets.shape[2], np.arange(MAX_JETS + 1)
+        shape = self.by_multiplicity(np.stack([0 * numbers - 1, numbers * n_fields], axis=1))
+        rows = tf.transpose(tf.reshape(self._jets, tf.ensure_shape(shape, [2])), (1, 0))
+        jet = np.minimum(np.arange(MAX_JETS), numbers[:, None, None, None] - 1)
+        index = self.by_multiplicity(jet * n_fields + np.arange(n_fields)[:, None])
+        return tf.ensure_shape(
+            tf.gather(rows, self.first(index, JETS, -1)), (1, n_fields, None, None)
         )
 
-    def count(self, n_jets: Tensor) -> Tensor:
-        return self._counts[n_jets] if isinstance(n_jets, int) else gather(self._counts, n_jets)
+    @cached_property
+    def emptiness(self) -> Tensor:
+        """[slots, 1]: 0 for a jet, and 1 and 2 for the first and second empty slot."""
+        beyond = np.arange(MAX_JETS) + 1 - np.arange(MAX_JETS + 1)[:, None]
+        table = np.maximum(beyond, 0).astype(np.float32)[:, :, None]
+        return self.first(self.by_multiplicity(table), JETS, 0)
+
+    @cached_property
+    def _events(self) -> tuple[Tensor, Tensor]:
+        count = tf.gather(tf.shape(self._jets), 0)
+        return count, tf.range(count)
+
+    def pick(self, values: Tensor, index: Tensor) -> Tensor:
+        """For each event its own items, by a [picks, events] index."""
+        count, event = self._events
+        rows = tf.reshape(values, (1, values.shape[1], -1))
+        return tf.gather(rows, index * count + event, axis=ITEMS)
+
+
+class Sum:
+    """For each row of `target`, a weighted sum of `source`'s rows."""
+
+    def __init__(self, target: Rows, source: Rows, matrix: np.ndarray) -> None:
+        self._target, self._source, self._matrix = target, source, matrix.astype(np.float32)
+
+    def __call__(self, values: Tensor, batch: Batch) -> Tensor:
+        matrix = tf.constant(self._matrix)
+        if self._target is not EVENT:
+            matrix = batch.first(matrix, self._target, -2)
+        if self._source is not EVENT:  # a gather would copy the columns one number at a time
+            matrix = matrix[
+                (slice(None),) * (matrix.ndim - 1) + (slice(batch.count(self._source)),)
+            ]
+        return over_items(matrix, values)
 
 
 class Lookup:
     """For each row of `target`, the one row of `source` that `key` names."""
 
     def __init__(self, target: Rows, source: Rows, key: Callable[..., Key]) -> None:
-        position = {jets: row for row, jets in enumerate(source.keys)}
-        self._target = target
-        self._index = np.array([position[key(*jets)] for jets in target.keys], np.int32)
-
-    def __call__(self, items: Tensor, n_jets: Tensor) -> Tensor:
-        return gather(items, ops.convert_to_tensor(self._index)[: self._target.count(n_jets)])
-
-
-class Sum:
-    """For each row of `target`, a weighted sum of `source`'s: one product beats several gathers."""
-
-    def __init__(self, target: Rows, source: Rows, weight: Callable[[Key, Key], float]) -> None:
         self._target, self._source = target, source
-        self._matrix = np.array(
-            [[weight(t, s) for s in source.keys] for t in target.keys], np.float32
-        )
+        self.index = np.array([source.position[key(*jets)] for jets in target.keys], np.int32)
 
-    def __call__(self, items: Tensor, n_jets: Tensor) -> Tensor:
-        rows, columns = self._target.count(n_jets), self._source.count(n_jets)
-        matrix = ops.convert_to_tensor(self._matrix)[:rows, :columns]
-        if len(items.shape) == 2:
-            return ops.matmul(matrix, items)
-        return ops.reshape(
-            ops.matmul(matrix, ops.reshape(items, (columns, -1))), (rows, items.shape[1], -1)
-        )
+    @property
+    def matrix(self) -> np.ndarray:
+        return self.index[:, None] == np.arange(len(self._source))
+
+    def __call__(self, values: Tensor, batch: Batch) -> Tensor:
+        if is_exporting():
+            return tf.gather(values, batch.first(self.index, self._target, 0), axis=ITEMS)
+        # A gather's gradient is many times slower than a product's.
+        return Sum(self._target, self._source, self.matrix)(values, batch)
+
+    def back(self) -> Sum:
+        """For each row of the source, the sum of the rows that look it up."""
+        return Sum(self._source, self._target, self.matrix.T)
 
 
-@dataclass(frozen=True)
-class Groups:
-    """A triplet is a hadronic top, (b_had, q1, q2); a split is (b_lep, the other three jets)."""
+def members(rows: Rows) -> np.ndarray:
+    """[rows, jets]: which jets each row has."""
+    return (np.array(rows.keys)[:, :, None] == np.arange(MAX_JETS)).any(axis=1).astype(int)
 
-    pair_sum: Sum
-    pair_difference: Sum
-    triple_sum: Sum
-    quad_sum: Sum
-    triangle_sum: Sum  # of a triple's three pairs
-    pairs_of_jet: Sum
-    roles_of_jet: Sum  # of the permutations with a jet as b_had, as b_lep, and as a light jet
-    triplet_triple: Lookup
-    triplet_b: Lookup
-    triplet_w: Lookup
-    split_quad: Lookup
-    split_triple: Lookup
-    split_b: Lookup
-    permutation_triplet: Lookup
-    permutation_split: Lookup
+
+def containment(whole: Rows, part: Rows) -> np.ndarray:
+    return members(whole) @ members(part).T == len(part.keys[0])
 
 
 @cache
-def groups() -> Groups:
-    def group(*jets: int) -> Key:
-        return tuple(sorted(jets))
+def sum_within(whole: Rows, part: Rows = JETS) -> Sum:
+    return Sum(whole, part, containment(whole, part))
 
-    def as_triplet(b_had: int, _: int, q1: int, q2: int) -> Key:
-        return b_had, q1, q2
 
-    def as_split(b_had: int, b_lep: int, q1: int, q2: int) -> Key:
-        return b_lep, *group(b_had, q1, q2)
+sum_of_jets = Sum(EVENT, JETS, np.ones((1, MAX_JETS)))
+for_each_jet = Lookup(JETS, EVENT, lambda _: (0,))
 
-    def contains(whole: Key, part: Key) -> float:
-        return set(part) <= set(whole)
 
-    def has_role(role: Key, row: Key) -> float:
-        # A role's key repeats its jet: once for b_had, twice for b_lep, three times for light.
-        return role[0] in (row[:1], row[1:2], row[2:])[len(role) - 1]
+def row_table(rows: Rows, key: Callable[..., Key], n_jets: int) -> np.ndarray:
+    """The row that `key` gives for any `n_jets` jets, each counted from NO_JET; otherwise -1."""
+    table = np.full((MAX_JETS + 1,) * n_jets, -1, np.int32)
+    for jets in np.ndindex(*(MAX_JETS,) * n_jets):
+        table[tuple(np.add(jets, 1))] = rows.position.get(key(*jets), -1)
+    return table
 
-    rows = Rows(map(tuple, permutations(MAX_JETS).tolist()))
-    jets = Rows((jet,) for jet in range(MAX_JETS))
-    roles = Rows((jet,) * role for jet in range(MAX_JETS) for role in (1, 2, 3))
-    pairs, quads = Rows(row[2:] for row in rows.keys), Rows(group(*row) for row in rows.keys)
-    triplets, splits = (Rows(key(*row) for row in rows.keys) for key in (as_triplet, as_split))
-    triples = Rows(group(*triplet) for triplet in triplets.keys)
-    return Groups(
-        pair_sum=Sum(pairs, jets, contains),
-        pair_difference=Sum(pairs, jets, lambda pair, jet: (pair[:1] == jet) - (pair[1:] == jet)),
-        triple_sum=Sum(triples, jets, contains),
-        quad_sum=Sum(quads, jets, contains),
-        triangle_sum=Sum(triples, pairs, contains),
-        pairs_of_jet=Sum(jets, pairs, lambda jet, pair: contains(pair, jet) / 4),
-        roles_of_jet=Sum(roles, rows, has_role),
-        triplet_triple=Lookup(triplets, triples, group),
-        triplet_b=Lookup(triplets, jets, lambda b, *_: (b,)),
-        triplet_w=Lookup(triplets, pairs, lambda _, *light: light),
-        split_quad=Lookup(splits, quads, group),
-        split_triple=Lookup(splits, triples, lambda _, *hadronic: hadronic),
-        split_b=Lookup(splits, jets, lambda b, *_: (b,)),
-        permutation_triplet=Lookup(rows, triplets, as_triplet),
-        permutation_split=Lookup(rows, splits, as_split),
-    )
+
+def row_in(table: np.ndarray, *index: Tensor) -> Tensor:
+    """[1, events] rows for indices that are each [events]."""
+    return tf.gather_nd(table, tf.stack(index, axis=1) + 1)[None]

@@ -1,203 +1,180 @@
-"""The default network: it scores groups of jets once, and adds them up for each permutation."""
+"""Lepton+jets: it scores groups of jets once, and adds them up for each permutation."""
 
 import numpy as np
-from keras import ops
+import tensorflow as tf
 
-from ttonnx.kinematics import W_MASS, Tensor, cartesian, massless, neutrino_pz
-from ttonnx.permutations import MAX_JETS, permutations
-from ttonnx.training.networks.base import Inputs, LeptonFrame, Network, Scaler, chosen_jets, softmax
-from ttonnx.training.networks.groups import groups
-from ttonnx.training.networks.lean import argmax, fields_of
-from ttonnx.training.networks.partons import PartonEstimator
-from ttonnx.training.networks.rows import SQUARES, Dense, resonance, roots, velocity
+from ttonnx.core.assignments import MAX_JETS, permutations
+from ttonnx.core.kinematics import Tensor, massless, neutrino_pz
+from ttonnx.core.topology import LJETS
+from ttonnx.training.networks.assigner import Assigner, Assignment, Softmax
+from ttonnx.training.networks.base import Tensors
+from ttonnx.training.networks.estimator import Estimator, Sums
+from ttonnx.training.networks.groups import (
+    JETS,
+    TRIPLES,
+    Lookup,
+    Rows,
+    for_each_jet,
+    group,
+    sets_of,
+    sum_of_jets,
+    sum_within,
+)
+from ttonnx.training.networks.layers import SQUARES, Dense, motion, resonance, roots, squares
+from ttonnx.training.networks.scene import Scene
+from ttonnx.training.networks.tensors import ITEMS, constant, cut, events_first, join, over_items
+from ttonnx.training.networks.trunk import TOP_PEAK, TRIPLETS, Choice, Encoded, Trunk, chance_at
 from ttonnx.training.recipe import Recipe
 
-_TOP_PEAK = 170.0
-_MATCH_WEIGHT, _PARTON_WEIGHT = 0.5, 0.1
 # m(lj), m(lνj) for both neutrinos and pT(lνj), from the three sums side by side
-_LEPTONIC = np.kron(np.eye(3, dtype=np.float32), SQUARES)[[0, 2, 4, 3]]
-# ΔR², Δη² and Δ√pT², from the squared differences of (√pT, η, cos φ, sin φ)
-_DISTANCES = np.array([[0, 1, 1, 1], [0, 1, 0, 0], [1, 0, 0, 0]], np.float32)
+_LEPTONIC = np.kron(np.eye(3), SQUARES)[[0, 2, 4, 3]]
+_SUMS = np.array(
+    [
+        # hadronic jets, leptonic jets, light jets, all jets, W for each neutrino, lepton
+        [1, 0, 0, 0, 0, 0, 0],
+        [0, 1, 0, 0, 1, 0, 0],
+        [1, 1, 0, 0, 1, 0, 0],
+        [0, 1, 0, 0, 0, 1, 0],
+        [1, 1, 0, 0, 0, 1, 0],
+        [0, 0, 1, 0, 0, 0, 0],
+        [0, 0, 0, 1, 1, 0, 0],
+        [0, 0, 0, 0, 1, 0, -1],
+    ]
+)
+_MEMBERS = np.array([[1, 0, 1], [0, 1, 0], [0, 0, 1]])  # of the chances b_had, b_lep and light
+_POOLED = 12
+
+# A split is (b_lep, the other three jets).
+_PERMUTATIONS = Rows(map(tuple, permutations(LJETS, MAX_JETS).tolist()))
+_SPLITS = Rows((b_lep, *group(b_had, *light)) for b_had, b_lep, *light in _PERMUTATIONS.keys)
+_split_quad = Lookup(_SPLITS, sets_of(4), group)
+_split_triple = Lookup(_SPLITS, TRIPLES, lambda _, *hadronic: hadronic)
+_split_b = Lookup(_SPLITS, JETS, lambda b, *_: (b,))
+_splits_of_triple, _splits_of_b = _split_triple.back(), _split_b.back()
+_SPLIT_PARTS = np.stack([_split_triple.index, _split_b.index], axis=1)
+_SPLIT_ROW = np.full((len(TRIPLES), MAX_JETS), -1, np.int32)
+_SPLIT_ROW[tuple(_SPLIT_PARTS.T)] = np.arange(len(_SPLITS))
+_permutation_triplet = Lookup(_PERMUTATIONS, TRIPLETS, lambda b, _, *light: (b, *light))
+_permutation_split = Lookup(_PERMUTATIONS, _SPLITS, lambda b, lep, *light: (lep, *group(b, *light)))
 
 
-class Triplet(Network):
-    partons = ("top_had", "top_lep", "ttbar")
-    has_confidence = True
+class Triplet(Assigner):
+    truncations = (4, 5, 6)  # analyses often offer only the first few jets
+    knows_top_mass = True
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__(recipe)
-        jet, pair, triplet, split, *head = recipe.layers
-        link, shared = max(triplet // 3, 1), max(triplet // 4, 1)
-        self.n_extra = len(recipe.features)
-        self.scalers = {
-            name: Scaler((size,), f"{name}_inputs")
-            for name, size in (
-                ("jet", 20 + self.n_extra),
-                ("pair", 7),
-                ("triplet", 4),
-                ("split", 3),
-                ("head", PartonEstimator.N_FEATURES),
+        super().__init__(recipe, LJETS, (2048, 2048, 1024, 512, 256, 128, 64), ("scores",))
+        *trunk, split = recipe.layers[:4]
+        roles = {"as_b_lep": 0 if split else 1, "as_used": 1}
+        roles |= {"as_down": 3} if "down" in recipe.heads else {}
+        self.trunk = Trunk(trunk, self.knows_top_mass, **roles)
+        self.split = [Dense("split1", split), Dense("split_score", 1, relu=False)] if split else []
+        if "down" in recipe.heads:
+            self.down = [Dense("down1", 8), Dense("down_score", 1, relu=False)]
+        sums = Sums(_MEMBERS, _SUMS, (0, 1, 2, 7))
+        if "neutrino" not in recipe.heads:
+            sums = Sums(_MEMBERS, _SUMS[:-1, :-1], (0, 1, 2))
+        self.estimator = Estimator(
+            self.spec, sums, recipe.layers[4:], _POOLED, not self.knows_top_mass
+        )
+        self.create_weights()
+
+    def assign(self, scene: Scene) -> Assignment:
+        batch, (lepton,) = scene.batch, scene.leptons
+        charged, (met_x, met_y) = join(*lepton["vector"]), cut(scene.met)
+        solutions = neutrino_pz(lepton["vector"], met_x, met_y, tf.experimental.numpy)
+        bosons = [charged + join(*massless(met_x, met_y, pz, tf.math)) for pz in solutions]
+        leptonic = roots(squares(join(*(scene.vectors + v for v in (charged, *bosons))), _LEPTONIC))
+        top_masses = leptonic[:, 1:3]
+        event = join(tf.sqrt(lepton["pt"]), lepton["eta"], scene.met, sum_of_jets(scene.tag, batch))
+        features = {"place": scene.place, "leptonic": leptonic}
+        features |= {"peaks": resonance(top_masses, TOP_PEAK, 25.0)} if self.knows_top_mass else {}
+        features |= {
+            "event": for_each_jet(join(event, *scene.conditions.values()), batch),
+            "lightness": scene.lightness,
+            "tag": scene.tag,
+            "etas": tf.abs(scene.eta - constant(0, 1) * lepton["eta"]),
+            "softness": scene.softness,
+        }
+        recoil = None if self.split else lambda triple: motion(triple + bosons[0])
+        encoded = self.trunk(scene, features, recoil)
+        tops = encoded.tops
+        split_scores = self._split_scores(scene, encoded, bosons[0], top_masses)
+        best, total = cut(_split_triple(join(tops.best, tops.total), batch))
+        softmax = Softmax(split_scores + best, _SPLITS, batch, total)
+
+        triple, b_lep = tf.split(tf.transpose(tf.gather(_SPLIT_PARTS, softmax.best)), 2)
+        choice = tops.choose(triple, scene.pt)
+        b_had, light = tf.split(choice.jets, [1, 2])
+        chances = tops.chances(_splits_of_triple(softmax.weights, batch) * softmax.probability)
+        chances["b_lep"] = _splits_of_b(softmax.weights, batch) * softmax.probability
+        chosen = {"b": b_had, "b_lep": b_lep, "w": choice.w, "best": triple}
+
+        def loss(true: Tensor) -> tuple[Tensor, Tensor]:
+            b_had, b_lep, q1, q2 = tf.unstack(true, 4)
+            triple, behind = tops.true_triple(b_had, q1, q2)
+            row = tf.gather_nd(_SPLIT_ROW, tf.maximum(tf.stack([triple[0], b_lep], 1), 0))
+            of_b_lep = -tf.math.log(chance_at(chances["b_lep"], b_lep[None], batch) + 1e-6)
+            return softmax.loss(row[None]) - behind, tops.partial_loss(
+                chances, b_had, q1, q2
+            ) + of_b_lep
+
+        def scores() -> Tensor:
+            both = _permutation_triplet(tops.scores, batch) + _permutation_split(
+                split_scores, batch
             )
-        }
+            return tf.squeeze(both, (0, 1))
 
-        def first(name: str, learned: int, outputs: int) -> Dense:
-            scaler = self.scalers[name]
-            return Dense(scaler.scale.shape[0] + learned, outputs, f"{name}1", scaler=scaler)
-
-        self.jet1 = first("jet", 0, jet)
-        self.jet_to_pair = Dense(jet, pair // 2 + 1, "jet_to_pair", relu=False)
-        self.pair1 = first("pair", pair // 2 + 1, pair)
-        self.pair2 = Dense(pair, pair, "pair2")
-        self.jet2 = Dense(jet + pair, jet, "jet2")
-        self.as_b_had = Dense(jet, link, "as_b_had", relu=False)
-        self.as_b_lep = Dense(jet, link, "as_b_lep", relu=False)
-        self.as_w = Dense(pair, link, "as_w", relu=False)
-        self.in_triple = Dense(pair, shared, "in_triple", relu=False)
-        self.as_used = Dense(jet, 1, "as_used", relu=False)
-        self.triplet1 = first("triplet", shared + 2 * link, triplet)
-        self.triplet_score = Dense(triplet, 1, "triplet_score", relu=False)
-        self.split1 = first("split", 4 + link, split)
-        self.split_score = Dense(split, 1, "split_score", relu=False)
-        self.estimator = PartonEstimator(jet, head, self.scalers["head"])
-        self.built = True
-
-    def _forward(
-        self, jets: Tensor, lepton: Tensor, met: Tensor
-    ) -> tuple[dict[str, Tensor], LeptonFrame]:
-        n_jets, tables = ops.shape(jets)[1], groups()
-        pt, eta, phi, mass, tag, *extra = fields_of(jets)
-        frame = LeptonFrame(eta, phi, lepton, met)
-        x, y, z, energy = cartesian(pt, frame.jet_eta, frame.jet_phi, mass, ops)
-        vectors = ops.stack([x, y, z, energy], axis=1)
-        place = ops.stack([ops.sqrt(pt), frame.jet_eta, x / pt, y / pt], axis=1)
-
-        charged = cartesian(frame.lepton_pt, frame.lepton_eta, 0 * frame.met_pt, xp=ops)
-        met_x, met_y = frame.met_pt * ops.cos(frame.met_phi), frame.met_pt * ops.sin(frame.met_phi)
-        solutions = neutrino_pz(charged, met_x, met_y, ops)
-        charged_vector = ops.stack(charged)[None]
-        bosons = [
-            charged_vector + ops.stack(massless(met_x, met_y, pz, ops))[None] for pz in solutions
-        ]
-        leptonic = roots(
-            ops.concatenate([vectors + v for v in (charged_vector, *bosons)], axis=1), _LEPTONIC
-        )
-        event = ops.stack(
-            [ops.sqrt(frame.lepton_pt), frame.lepton_eta, met_x, met_y, ops.sum(tag, 0)]
-        )
-        jet = self.jet1(
-            place,
-            leptonic,
-            resonance(leptonic[:, 1:3], _TOP_PEAK, 25.0),
-            event + 0 * place[:, :1],
-            ops.stack(
-                [
-                    mass / pt,
-                    tag,
-                    ops.abs(frame.jet_eta),
-                    ops.abs(frame.jet_eta - frame.lepton_eta),
-                    ops.reciprocal(pt),
-                    *extra,
-                ],
-                axis=1,
-            ),
+        return Assignment(
+            softmax,
+            tf.concat([b_had, b_lep, light], 0),
+            encoded.jet,
+            join(chances["b"], chances["b_lep"], chances["light"]),
+            join(*bosons, *[charged] * ("neutrino" in self.recipe.heads)),
+            {"event": event},
+            join(*(batch.pick(chances[name], index) for name, index in chosen.items())),
+            loss,
+            scores,
+            {"down": self._down(scene, encoded, choice)} if "down" in self.recipe.heads else {},
         )
 
-        pair_vectors = tables.pair_sum(vectors, n_jets)
-        pair_roots = roots(pair_vectors)
-        difference = tables.pair_difference(place, n_jets)
-        pair = self.pair1(
-            pair_roots,
-            resonance(pair_roots[:, :1], W_MASS, 12.0),
-            velocity(pair_vectors),
-            ops.sqrt(ops.matmul(_DISTANCES, difference * difference) + 1e-3),
-            tables.pair_sum(self.jet_to_pair(jet), n_jets),
+    def _split_scores(
+        self, scene: Scene, encoded: Encoded, boson: Tensor, top_masses: Tensor
+    ) -> Tensor:
+        batch, quad_sum = scene.batch, sum_within(sets_of(4))
+        b_lep = _split_b(encoded.as_role["as_b_lep"], batch)
+        if not self.split:
+            return b_lep + _split_triple(
+                sum_within(TRIPLES)(encoded.as_role["as_used"], batch), batch
+            )
+        used = _split_quad(quad_sum(encoded.as_role["as_used"], batch), batch)
+        raw = {"pair": _split_quad(motion(quad_sum(scene.vectors, batch) + boson), batch)}
+        triple = encoded.triple * constant(0.2, 0.2, *[1] * (encoded.triple.shape[1] - 2))
+        triple = _split_triple(triple, batch)
+        if not self.knows_top_mass:  # then it is only known that the two are equal
+            raw["mass_gaps"] = tf.abs(_split_b(top_masses, batch) - 5 * triple[:, :1])
+        return self.split[1](hidden=self.split[0](raw, triple=triple, b_lep=b_lep)) + used
+
+    def _down(self, scene: Scene, encoded: Encoded, choice: Choice) -> Tensor:
+        """The odds that the harder light jet is the down-type quark, which lies nearer the b."""
+        masses = scene.batch.pick(encoded.pair_squares[:, :1], choice.b_and_light)
+        helicity = over_items([[1, -1], [-1, 1]], masses) / over_items(np.ones((2, 2)), masses)
+        jets = scene.batch.pick(encoded.as_role["as_down"], choice.light)
+        one, other = tf.split(
+            self.down[1](hidden=self.down[0](helicity=helicity, jet=jets)), 2, ITEMS
         )
-        pair = self.pair2(pair)
-        jet = self.jet2(jet, tables.pairs_of_jet(pair, n_jets))
+        return (one - other) * (1 - 2 * tf.cast(choice.swapped, tf.float32))
 
-        triple_vectors = tables.triple_sum(vectors, n_jets)
-        triple_roots = roots(triple_vectors)
-        top_peak = resonance(triple_roots[:, :1], _TOP_PEAK, 22.0)
-        triple = ops.concatenate([triple_roots, top_peak, velocity(triple_vectors)], axis=1)
-        triangle = tables.triangle_sum(self.in_triple(pair), n_jets)
-        triplet = self.triplet1(
-            tables.triplet_triple(ops.concatenate([triple, triangle], axis=1), n_jets),
-            tables.triplet_b(self.as_b_had(jet), n_jets),
-            tables.triplet_w(self.as_w(pair), n_jets),
+    def extra_loss(self, found: Assignment, truth: Tensors) -> Tensor:
+        if "down" not in found.extra:
+            return 0.0
+        (q1, q2), (down, up) = tf.unstack(found.jets[2:], 2), tf.unstack(truth["jets"][:, 2:], 2, 1)
+        pair_is_right = (q1 == down) & (q2 == up) | (q1 == up) & (q2 == down)
+        loss = tf.nn.sigmoid_cross_entropy_with_logits(
+            tf.cast(q1 == down, tf.float32), events_first(found.extra["down"])
         )
-        triplet_scores = self.triplet_score(triplet)
+        return 5 * loss * tf.cast(pair_is_right, tf.float32) * truth["knows_down"]
 
-        both_tops = tables.quad_sum(vectors, n_jets) + bosons[0]
-        split = self.split1(
-            tables.split_quad(
-                ops.concatenate([roots(both_tops), velocity(both_tops)], axis=1), n_jets
-            ),
-            tables.split_triple(triple * np.array([[0.2], [0.2], [1], [1]], np.float32), n_jets),
-            tables.split_b(self.as_b_lep(jet), n_jets),
-        )
-        used = tables.split_quad(tables.quad_sum(ops.squeeze(self.as_used(jet), 1), n_jets), n_jets)
-        split_scores = ops.squeeze(self.split_score(split), 1) + used
 
-        scores = tables.permutation_triplet(ops.squeeze(triplet_scores, 1), n_jets)
-        scores += tables.permutation_split(split_scores, n_jets)
-        best = argmax(scores)
-        weights, probability, evidence = softmax(scores, best)
-        # The regression must not bend the assignment.
-        chances = ops.stop_gradient(tables.roles_of_jet(weights, n_jets) * probability)
-        chances = ops.reshape(chances, (n_jets, 3, -1))
-        summary = ops.concatenate([event, ops.stop_gradient(ops.stack([probability, evidence]))])
-        outputs = self.estimator(jet, vectors, chances, *bosons, summary[None])
-        outputs["matched"] += evidence
-        return outputs | {
-            "scores": scores,
-            "best": best,
-            "jet_pt": pt,
-            "probability": probability,
-            "evidence": evidence,
-        }, frame
-
-    def adapt(self, events: dict[str, np.ndarray]) -> None:
-        layers = [self.jet1, self.pair1, self.triplet1, self.split1, self.estimator.head[0]]
-        for layer in layers:
-            layer.adapting = True
-        self._forward(
-            *(ops.convert_to_tensor(events[name][:5000]) for name in ("jets", "lepton", "met"))
-        )
-        for layer in layers:
-            layer.adapting = False
-        self.estimator.top_mass.assign(
-            round(float(np.median(events["partons"][:, -2:, 3].astype(float))), 1)
-        )
-
-    def call(self, inputs: Inputs, training: bool = False) -> dict[str, Tensor]:
-        outputs, frame = self._forward(*inputs)
-        del outputs["jet_pt"]
-        turn = ops.stack([frame.azimuth, frame.y_sign, frame.z_sign])
-        return outputs | {"scores": ops.transpose(outputs["scores"]), "turn": turn}
-
-    def event_losses(self, x: Inputs, y: dict[str, Tensor], y_pred: dict[str, Tensor]) -> Tensor:
-        matched = ops.cast(y["label"] >= 0, "float32")
-        right = ops.sum(
-            y_pred["scores"] * ops.one_hot(y["label"], ops.shape(y_pred["scores"])[1]), axis=1
-        )
-        loss = matched * (y_pred["evidence"] - right)
-        # Events cut down to their first jets teach the assignment only.
-        loss += y["whole"] * (
-            _MATCH_WEIGHT * ops.binary_crossentropy(matched, y_pred["matched"], from_logits=True)
-            + _PARTON_WEIGHT
-            * self.estimator.error(y_pred, y["partons"], *ops.unstack(y_pred["turn"], 3))
-        )
-        return loss
-
-    def calibrate(self, events: dict[str, np.ndarray]) -> None:
-        self.estimator.calibrate(events)
-
-    def infer(self, jets: Tensor, lepton: Tensor, met: Tensor) -> dict[str, Tensor]:
-        outputs, frame = self._forward(jets, lepton, met)
-        return {
-            "jet_index": chosen_jets(outputs["best"], permutations(MAX_JETS), outputs["jet_pt"]),
-            "scores": outputs["scores"],
-            "probability": outputs["probability"],
-            "confidence": outputs["probability"] * self.estimator.chance(outputs["matched"]),
-            "parton": self.estimator.momenta(outputs, frame),
-        }
+class FloatingTriplet(Triplet):
+    knows_top_mass = False

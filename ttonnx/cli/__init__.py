@@ -8,9 +8,15 @@ import click
 
 from ttonnx import __version__
 from ttonnx.cli import inference, training
+from ttonnx.cli.options import respelled
+from ttonnx.core.errors import public
 
 _EXTRAS = dict.fromkeys(("keras", "onnx", "optuna", "tensorflow", "tf2onnx", "tomli_w"), "train")
-_EXTRAS |= dict.fromkeys(("dask", "distributed"), "dask")
+_EXTRAS |= dict.fromkeys(("cryptography", "dask", "distributed"), "dask")
+
+
+class _Interrupted(click.ClickException):
+    exit_code = 128 + signal.SIGINT
 
 
 class _Commands(click.Group):
@@ -20,27 +26,32 @@ class _Commands(click.Group):
         except ModuleNotFoundError as error:
             extra = _EXTRAS.get(str(error.name).partition(".")[0])
             if extra is None:
-                raise
+                raise click.ClickException(public(error)) from error
             raise click.ClickException(
                 f"this needs {error.name}: install ttonnx with its extra [{extra}], "
                 f"as in `pip install '.[{extra}]'` in a clone"
             ) from error
         except (ValueError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            command = self.commands[str(context.invoked_subcommand)]
+            raise click.ClickException(respelled(public(error), command)) from error
+        except MemoryError as error:
+            raise click.ClickException("out of memory") from error
+        except KeyboardInterrupt:
+            raise _Interrupted("interrupted; nothing is half-written") from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
-    """Reconstruct lepton+jets top-quark pairs."""
-    from ttonnx.progress import ConsoleHandler
+    """Reconstruct top-quark pairs."""
+    from ttonnx.core.progress import ConsoleHandler
 
     log = logging.getLogger("ttonnx")
     log.handlers, log.propagate = [ConsoleHandler()], False
     log.setLevel(logging.INFO)
     # A batch system stops a job with these; exiting in order removes unfinished output.
-    for name in ("SIGTERM", "SIGHUP"):
-        if signal.getsignal(number := getattr(signal, name, signal.SIGTERM)) == signal.SIG_DFL:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 

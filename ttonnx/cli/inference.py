@@ -1,65 +1,144 @@
 """The commands that need no TensorFlow."""
 
+import os
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ttonnx.catalog import DEFAULT_MODEL, DESCRIPTIONS
 from ttonnx.cli.options import (
     COUNT,
     PATH,
     event_files,
     model_options,
+    respelled,
     take_cuts,
     take_model_options,
 )
-from ttonnx.selection import Selection
+from ttonnx.methods.registry import DEFAULT_MODEL, METHODS, applicable_options, load_model
+from ttonnx.selection.cuts import with_cuts
+
+if TYPE_CHECKING:
+    from ttonnx.jobs.work import Summary
 
 _MODEL_HELP = "A name from `ttonnx models`, or an exported .onnx file."
+_SHOWN_FAILURES = 20
+_model = click.option("--model", default=DEFAULT_MODEL, show_default=True, help=_MODEL_HELP)
 
 
 @click.command()
-@click.option("-o", "--output", type=PATH, required=True, help="A .parquet or .root file.")
-@click.option("--model", default=DEFAULT_MODEL, show_default=True, help=_MODEL_HELP)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    help="A .parquet or .root file, or FOLDER/ for one output for each input.",
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["parquet", "root"]),
+    help="In a folder.  [default: parquet]",
+)
+@_model
 @click.option("--workers", type=COUNT, help="Start a local dask cluster of this size.")
 @click.option("--scheduler", metavar="ADDRESS", help="Join a running dask cluster.")
 @click.option("--threads", type=COUNT, default=1, help="Threads for each worker.")
-@click.option("--chunk-size", type=COUNT, default=100_000, show_default=True, help="Events a task.")
+@click.option(
+    "--chunk-size", type=COUNT, default=100_000, show_default=True, help="Events at a time."
+)
 @click.option("--plots", type=PATH, help="Draw the histograms into this folder.")
-@click.option("--skip-bad-files", is_flag=True, help="List and leave out files that fail.")
+@click.option(
+    "--skip-bad-files", is_flag=True, help="List files that fail, and succeed all the same."
+)
+@click.option(
+    "--variation",
+    "suffixes",
+    multiple=True,
+    metavar="SUFFIX",
+    help="Also reconstruct from Jet_pt_SUFFIX.",
+)
+@click.option("--jec", type=PATH, help="A correctionlib file of jet energy corrections.")
+@click.option("--jec-correction", metavar="NAME", help="Its entry that corrects raw jets.")
+@click.option(
+    "--jec-uncertainty",
+    multiple=True,
+    metavar="NAME",
+    help="Its entry for an Up and a Down variation.",
+)
 @model_options
 @event_files
 def run(
     files: tuple[str, ...],
     tree: str | None,
-    output: Path,
+    output: str,
+    kind: str | None,
     model: str,
-    workers: int | None,
     **options: Any,
 ) -> None:
     """Reconstruct every event, and write one row for each.
 
-    FILES are paths, globs, URLs or coffea filesets in JSON.
+    FILES are paths, globs, URLs, text files that list them, or coffea filesets in JSON. With a
+    folder as the output, repeat the command to resume.
     """
-    if workers and options["scheduler"]:
+    if options["workers"] and options["scheduler"]:
         raise click.UsageError("give --workers or --scheduler, not both")
-    from ttonnx import job
-    from ttonnx.methods import load_model
-    from ttonnx.sources import find_files
+    target = Path(output).expanduser()
+    is_folder = output.endswith(("/", os.sep)) or target.is_dir()
+    if kind and not is_folder and target.suffix.lower() != f".{kind}":
+        raise click.UsageError(f"--format {kind} does not fit {output}; end a folder's name in /")
+    from ttonnx.io.inputs import find_files
+    from ttonnx.jobs.cluster import Place
+    from ttonnx.jobs.variations import Variations
+    from ttonnx.jobs.work import Work
 
-    selection = Selection(**take_cuts(options))
-    method = load_model(model, **take_model_options(options))
-    summary = job.run(
-        find_files(files, tree), output, method, selection, workers=workers or 1, **options
+    method, plots = load_model(model, **take_model_options(options)), options["plots"]
+    variations = Variations.load(
+        *map(options.pop, ("suffixes", "jec", "jec_correction", "jec_uncertainty"))
     )
-    for dataset, cutflow in summary.cutflows.items():
-        click.echo(f"Cutflow of {dataset}" if len(summary.cutflows) > 1 else "Cutflow")
-        for cause, count in cutflow.items():
-            click.echo(f"  {cause:<18}{count:>14,}{count / max(cutflow['events'], 1):>9.1%}")
-    for problem in summary.skipped:
-        click.echo(f"Skipped {problem}")
+    cuts = with_cuts(method.spec.selection, take_cuts(options))
+    work = Work(method, cuts, variations, options["threads"], options["chunk_size"], bool(plots))
+    inputs, place = find_files(files, tree), Place(options["workers"], options["scheduler"])
+    with ExitStack() as stack:
+        if plots:
+            from ttonnx.io.figures import is_plot
+            from ttonnx.io.files import writing_into
+            from ttonnx.jobs.histograms import PLOTS, draw
+
+            drafts = stack.enter_context(writing_into(plots, PLOTS, is_plot, "a plot"))
+        if is_folder:
+            from ttonnx.jobs.campaign import run_campaign
+
+            summary = run_campaign(inputs, target, kind or "parquet", work, place)
+        else:
+            from ttonnx.jobs.run import run as run_single
+
+            summary = run_single(inputs, target, work, place, options["skip_bad_files"])
+        if plots:
+            draw(
+                method.spec,
+                {name: tally.histograms for name, tally in summary.tallies.items()},
+                drafts,
+            )
+    _print(summary, "Skipped" if options["skip_bad_files"] else "Failed")
+    if summary.failures and (not options["skip_bad_files"] or not summary.tallies):
+        raise click.ClickException(
+            f"{len(summary.failures):,} of {len(inputs):,} files failed, the first being "
+            f"{summary.failures[0]}. {target / 'manifest.json'} lists them; "
+            "repeat the command to retry"
+        )
     click.echo(f"Wrote {output}")
+
+
+def _print(summary: "Summary", failed: str) -> None:
+    for dataset, tally in summary.tallies.items():
+        click.echo(f"Cutflow of {dataset}" if len(summary.tallies) > 1 else "Cutflow")
+        for cause, count in tally.cutflow.items():
+            click.echo(f"  {cause:<18}{count:>14,}{count / max(tally.cutflow['events'], 1):>9.1%}")
+    for problem in summary.failures[:_SHOWN_FAILURES]:
+        click.echo(f"{failed} {respelled(problem, run)}")
+    if len(summary.failures) > _SHOWN_FAILURES:
+        click.echo(f"{failed} {len(summary.failures) - _SHOWN_FAILURES:,} more files")
 
 
 @click.command()
@@ -78,44 +157,42 @@ def evaluate(
     files: tuple[str, ...], tree: str | None, output: Path, models: tuple[str, ...], **options: Any
 ) -> None:
     """Compare models on simulated events: report.html, metrics.json and plots."""
-    from ttonnx import evaluation
-    from ttonnx.methods import applicable_options, load_model
-    from ttonnx.sources import find_files
+    from ttonnx.evaluation.command import evaluate as evaluate_models
+    from ttonnx.evaluation.report import summary
+    from ttonnx.io.inputs import find_files
 
-    selection, given = Selection(**take_cuts(options)), take_model_options(options)
+    cuts, given = take_cuts(options), take_model_options(options)
     for name in given:
         if not any(name in applicable_options(model) for model in models):
-            raise ValueError(f"{name} applies to none of the models")
+            raise ValueError(f"`{name}` applies to none of the models")
     methods = {
         model: load_model(
             model, **{k: v for k, v in given.items() if k in applicable_options(model)}
         )
         for model in models
     }
-    metrics = evaluation.evaluate(find_files(files, tree), methods, output, selection, **options)
-    click.echo(evaluation.summary(metrics))
+    click.echo(summary(evaluate_models(find_files(files, tree), methods, output, cuts, **options)))
     click.echo(f"Wrote {output / 'report.html'}")
 
 
 @click.command()
-@click.option("--model", default=DEFAULT_MODEL, show_default=True, help=_MODEL_HELP)
+@_model
 @event_files
 def branches(files: tuple[str, ...], tree: str | None, model: str, **options: Any) -> None:
     """List the branches that the selection and the model read."""
-    from ttonnx import sources
+    from ttonnx.io.inputs import find_files
+    from ttonnx.io.readers import branches_of
 
-    selection = Selection(**take_cuts(options))
-    found = [
-        sources.branches(f.path, model, selection, f.tree) for f in sources.find_files(files, tree)
-    ]
+    spec, cuts = load_model(model).spec, take_cuts(options)
+    found = [branches_of(file, spec, cuts) for file in find_files(files, tree)]
     click.echo("\n".join(dict.fromkeys(name for names in found for name in names)))
 
 
 @click.command()
 def models() -> None:
     """List the built-in models."""
-    for name, description in DESCRIPTIONS.items():
-        click.echo(f"{name:<21}{description}")
+    for name, entry in METHODS.items():
+        click.echo(f"{name:<21}{entry.channel:<10}{entry.description}")
 
 
 COMMANDS = (run, evaluate, branches, models)

@@ -2,20 +2,22 @@
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ttonnx.catalog import NETWORKS
-from ttonnx.cli.options import COUNT, PATH, event_files, take_cuts
+from ttonnx.cli.options import COUNT, PATH, event_files, take_cuts, with_options
+from ttonnx.core.topology import LJETS, TOPOLOGIES
+from ttonnx.methods.registry import NETWORKS
 
 
 def _load_tensorflow() -> None:
     """Its C++ core prints start-up notices before any log level applies."""
-    import ttonnx.training  # noqa: F401  (sets TensorFlow's environment)
-
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Off by default without AVX-512, though it makes our small products twice as fast there too.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # whatever the user's keras.json says
     sys.stderr.flush()
     saved = os.dup(2)
     try:
@@ -31,23 +33,18 @@ def _load_tensorflow() -> None:
         os.close(saved)
 
 
-def _recipe_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in (
-        click.option("--max-events", type=COUNT, help="Read no more than this many events."),
-        click.option("--seed", type=click.IntRange(min=0)),
-        click.option("--epochs", type=COUNT),
-        click.option(
-            "--recipe", "source", help="A TOML file, or 'paper' for the published procedure."
-        ),
-        click.option(
-            "--model", type=click.Choice(NETWORKS), help="[default: triplet, or that of --init]"
-        ),
-        click.option(
-            "-o", "--output", type=PATH, required=True, help="A new folder, or one to resume."
-        ),
-    ):
-        command = option(command)
-    return command
+_recipe_options = with_options(
+    click.option(
+        "-o", "--output", type=PATH, required=True, help="A new folder, or one to resume."
+    ),
+    click.option(
+        "--model", type=click.Choice(NETWORKS), help="[default: triplet, or that of --init]"
+    ),
+    click.option("--recipe", "source", help="A TOML file, or 'paper' for the published procedure."),
+    click.option("--epochs", type=COUNT),
+    click.option("--seed", type=click.IntRange(min=0)),
+    click.option("--max-events", type=COUNT, help="Read no more than this many events."),
+)
 
 
 @click.command()
@@ -60,7 +57,7 @@ def _recipe_options(command: Callable[..., Any]) -> Callable[..., Any]:
     "--feature",
     "features",
     multiple=True,
-    help="A further jet field for triplet, such as btagDeepFlavB.",
+    help="A further jet field for the network, such as btagDeepFlavB.",
 )
 @event_files
 def train(
@@ -68,12 +65,12 @@ def train(
 ) -> None:
     """Train a network on simulated events. Repeat the command to resume."""
     _load_tensorflow()
-    from ttonnx.sources import find_files
-    from ttonnx.training.train import recipe_for, train
+    from ttonnx.io.inputs import find_files
+    from ttonnx.training.fitting.train import recipe_for, train
 
-    options["selection"] = take_cuts(options)
+    options["selection"] = cuts = take_cuts(options)
     options["features"] = list(options["features"]) or None
-    train(find_files(files, tree), recipe_for(source, **options), output)
+    train(find_files(files, tree), recipe_for(source, **options), output, cuts)
     click.echo(f"Wrote {output}; `ttonnx export --model` turns it into an ONNX file")
 
 
@@ -97,12 +94,14 @@ def tune(
 ) -> None:
     """Search for hyperparameters as the papers did, and write the winning recipe."""
     _load_tensorflow()
-    from ttonnx.sources import find_files
-    from ttonnx.training.train import recipe_for
-    from ttonnx.training.tune import tune
+    from ttonnx.io.inputs import find_files
+    from ttonnx.training.fitting.train import recipe_for
+    from ttonnx.training.fitting.tune import tune
 
-    options["selection"] = take_cuts(options)
-    finished = tune(find_files(files, tree), recipe_for(source, **options), output, space, minutes)
+    options["selection"] = cuts = take_cuts(options)
+    finished = tune(
+        find_files(files, tree), recipe_for(source, **options), output, cuts, space, minutes
+    )
     if not finished:
         click.echo("Time is up; repeat the command to go on")
     if (output / "best.toml").exists():
@@ -117,7 +116,7 @@ def tune(
 def export(model: str, output: Path | None) -> None:
     """Write a self-contained ONNX file, checked against Keras."""
     _load_tensorflow()
-    from ttonnx.training.export import export
+    from ttonnx.training.export.command import export
 
     for path in export(model, output):
         click.echo(f"Wrote {path}")
@@ -126,6 +125,9 @@ def export(model: str, output: Path | None) -> None:
 @click.command()
 @click.option("--events", type=COUNT, required=True, help="Selected events to write.")
 @click.option("-o", "--output", type=PATH, required=True, help="A .root file.")
+@click.option(
+    "--channel", type=click.Choice(list(TOPOLOGIES)), default=LJETS.name, show_default=True
+)
 @click.option("--seed", type=click.IntRange(0, 8999), default=1, show_default=True)
 @click.option("--top-mass", type=click.FloatRange(100, 1000), help="[default: 173]")
 @click.option(
@@ -138,7 +140,7 @@ def export(model: str, output: Path | None) -> None:
 @click.option("--workers", type=COUNT, default=1, show_default=True)
 def simulate(**options: Any) -> None:
     """Make training events with Pythia 8 and Delphes."""
-    from ttonnx.training.simulate import simulate
+    from ttonnx.training.simulation.command import simulate
 
     click.echo(f"Wrote {simulate(**options):,} events to {options['output']}")
 

@@ -1,20 +1,24 @@
-"""Every figure in metrics.json. docs/results.md defines them."""
+"""Every figure in metrics.json. docs/metrics.md defines them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ttonnx.catalog import PERMUTATION_NETWORKS
+from ttonnx.core.assignments import MAX_JETS
+from ttonnx.core.kinematics import delta_r2, rapidity
+from ttonnx.core.objects import Arrays
+from ttonnx.core.topology import Slot
 from ttonnx.evaluation.outcomes import (
+    ALL,
     PROBABILITY_EDGES,
-    PROTOCOLS,
-    Events,
     Outcome,
-    Vectors,
+    Truth,
+    compared_partons,
     events_per_second,
-    outcomes,
+    permutation_scores,
+    protocols_of,
 )
 from ttonnx.evaluation.statistics import (
     correlation,
@@ -22,12 +26,10 @@ from ttonnx.evaluation.statistics import (
     histogram,
     histogram_chi2,
     mean,
+    migration,
     spread,
 )
-from ttonnx.kinematics import cartesian
-from ttonnx.methods.base import Method
-from ttonnx.sample import STORED_PARTONS
-from ttonnx.truth import agreement
+from ttonnx.methods.base import Method, Spec
 
 Metrics = dict[str, Any]
 
@@ -38,6 +40,7 @@ _PARTICLE_EDGES = {
     "eta": np.linspace(-5, 5, 26),
     "phi": np.linspace(-np.pi, np.pi, 21),
 }
+_MASS_EDGES = {"w": np.linspace(0, 200, 41), "ttbar": np.linspace(260, 1500, 63)}
 
 
 def _in_bins(
@@ -47,124 +50,154 @@ def _in_bins(
     by: np.ndarray,
     edges: Any,
 ) -> list[Metrics]:
-    inside = [(float(low), float(high), (by >= low) & (by < high)) for low, high in pairwise(edges)]
+    inside = ((float(low), float(high), (by >= low) & (by < high)) for low, high in pairwise(edges))
     return [{"low": low, "high": high} | statistic(values[m], weight[m]) for low, high, m in inside]
 
 
-def _distributions(vectors: Vectors, weight: np.ndarray) -> Metrics:
-    return {
-        name: {
-            field: histogram(vectors[name][i], weight, edges)
-            for i, (field, edges) in enumerate(_PARTICLE_EDGES.items())
+def _distributions(vectors: Arrays, weight: np.ndarray) -> Metrics:
+    """Each vector's shape among the events that have it."""
+    shapes = {}
+    for name, vector in vectors.items():
+        known = np.isfinite(vector[0])
+        fields = zip(_PARTICLE_EDGES.items(), vector[:, known], strict=False)
+        shapes[name] = {
+            field: histogram(values, weight[known], edges) for (field, edges), values in fields
         }
-        for name in STORED_PARTONS
-        if name in vectors
-    }
+    return shapes
 
 
-def _top_mass(events: Events) -> float:
-    return float(np.median(events.partons["top_had"][3]))
-
-
-def _from_true_jets(events: Events, n_jets: int | None) -> Metrics:
-    rows, matched = events.offered(n_jets), events.true_jets(n_jets)[:, 0] >= 0
-    true, weight = events.partons["top_had"][:, rows][:, matched], events.weight[rows][matched]
-    return _hadronic_top(events.matched_top(n_jets), true, weight, _top_mass(events))
-
-
-def measure_truth(events: Events) -> Metrics:
+def _masses(vectors: Arrays, weight: np.ndarray, names: Sequence[str]) -> Metrics:
     return {
-        "top_mass": _top_mass(events),
-        "matched_fraction": {
-            protocol: mean(events.true_jets(n)[:, 0] >= 0, events.weight[events.offered(n)])
-            for protocol, n in PROTOCOLS.items()
-        },
-        "true_jets": {protocol: _from_true_jets(events, n) for protocol, n in PROTOCOLS.items()},
-        "distributions": _distributions(events.partons, events.weight),
+        name: histogram(
+            vectors[name][3, known], weight[known], _MASS_EDGES["ttbar" if name == "ttbar" else "w"]
+        )
+        for name in names
+        if name in vectors and (known := np.isfinite(vectors[name][3])).any()
     }
 
 
-def measure(events: Events, method: Method) -> Metrics:
-    found = outcomes(events, method)
-    whole = found["all_jets"]
-    answered = whole.columns["answered"]
-    weight = events.weight[answered]
-    true = {name: vector[:, answered] for name, vector in events.partons.items()}
+def _hadronic_bosons(truth: Truth) -> list[str]:
+    topology = truth.topology
+    return [w for w in topology.named(Slot.w) if not topology.leptonic[topology.particles[w][0]]]
+
+
+def measure_truth(truth: Truth) -> Metrics:
+    topology, partons = truth.topology, dict(truth.partons)
+    offers = {name: truth.offer(protocol) for name, protocol in protocols_of(topology).items()}
+    first = partons[topology.tops[0]]
     metrics = {
-        "settings": method.settings,
-        "events_per_second": events_per_second(events, method),
-        "answered": mean(answered, events.weight),
+        "top_mass": truth.top_mass,
+        "matched_fraction": {
+            name: mean(o.matched, truth.weight[o.rows]) for name, o in offers.items()
+        },
+        "matched_by_top_pt": _in_bins(mean, offers[ALL].matched, truth.weight, first[0], _TOP_PT),
+        "masses": _masses(partons, truth.weight, ["ttbar"]),
+        "distributions": _distributions(
+            {k: v for k, v in partons.items() if k != "ttbar"}, truth.weight
+        ),
     }
-    for kind in ("sums", "parton"):
-        if vectors := {
-            name: v[:, answered].astype(float) for name, v in whole.vectors(kind).items()
-        }:
-            metrics[kind] = _kinematics(vectors, true, weight)
-    if method.assigns_jets:
-        metrics["protocols"] = {p: _protocol(events, method, found[p], PROTOCOLS[p]) for p in found}
-        true_jets = events.true_jets(None)
-        right, matched = (
-            agreement(whole.columns["jet_index"].T, true_jets)["all"],
-            true_jets[:, 0] >= 0,
-        )
-        metrics["efficiency_by"] = {
-            name: _in_bins(mean, right[matched], events.weight[matched], by[matched], edges)
-            for name, by, edges in (
-                ("top_had_pt", events.partons["top_had"][0], _TOP_PT),
-                ("jets", events.n_jets, np.arange(3.5, 11)),
-                ("tags", events.n_tags, np.arange(-0.5, 5)),
+    if topology.sums:
+        metrics["true_jets"] = {
+            name: _top(
+                truth.top_of_true_jets(o),
+                first[:, o.rows][:, o.matched],
+                truth.weight[o.rows][o.matched],
+                truth,
             )
+            for name, o in offers.items()
         }
-        if method.has_confidence:
-            metrics["confidence"] = _confidence(
-                whole.columns["confidence"][answered], right[answered], weight
-            )
     return metrics
 
 
-def _protocol(events: Events, method: Method, outcome: Outcome, n_jets: int | None) -> Metrics:
-    """Tables 4 and 5 of arXiv:1907.11181. An event without an answer counts as wrong."""
-    true_jets, rows = events.true_jets(n_jets), events.offered(n_jets)
-    weight, true_top = events.weight[rows], events.partons["top_had"][:, rows]
-    matched, answered = true_jets[:, 0] >= 0, outcome.columns["answered"]
-    parts = agreement(outcome.columns["jet_index"].T[matched], true_jets[matched])
+def measure(truth: Truth, method: Method) -> Metrics:
+    spec, topology = method.spec, truth.topology
+    protocols, names = protocols_of(topology), (*compared_partons(topology), "ttbar")
+    whole = Outcome(
+        truth, truth.offer(protocols[ALL]), method, (*names, "parton", "confidence", "uncertainty")
+    )
     metrics: Metrics = {
-        "efficiency": {name: mean(right, weight[matched]) for name, right in parts.items()}
+        "settings": method.settings,
+        "events_per_second": events_per_second(truth, method),
+        "answered": mean(whole.answered, whole.weight),
     }
-    top = outcome.columns["sums.top_had"].astype(float)
-    metrics["top_had"] = {
-        name: _hadronic_top(top[:, chosen], true_top[:, chosen], weight[chosen], _top_mass(events))
-        for name, chosen in (("all", answered), ("matched", answered & matched))
+    for kind, prefix in (("sums", ""), ("parton", "parton_")):
+        vectors = {name: whole.vector(prefix + name) for name in names if name in whole.true}
+        if vectors["ttbar"] is not None:
+            found = {name: vector for name, vector in vectors.items() if vector is not None}
+            metrics[kind] = _kinematics(found, whole, _hadronic_bosons(truth) * (kind == "sums"))
+    if spec.uncertainties:
+        metrics["uncertainty"] = _uncertainties(whole, spec)
+    if not whole.right:
+        return metrics
+    matched, right, weight = whole.offer.matched, whole.right["all"], whole.weight
+    first_pt = truth.partons[topology.tops[0]][0]
+    metrics["efficiency_by"] = {
+        name: _in_bins(mean, right[matched], weight[matched], by[matched], edges)
+        for name, by, edges in (
+            (f"{topology.tops[0]}_pt", first_pt, _TOP_PT),
+            ("jets", truth.n_jets, np.arange(len(topology.roles) - 0.5, MAX_JETS + 1)),
+            ("tags", truth.n_tags, np.arange(-0.5, 5)),
+        )
     }
-    if method.has_scores:
-        chosen = answered & matched
-        output = outcome.columns["score"][chosen].astype(float)
-        if method.name in ("dnn", *PERMUTATION_NETWORKS):
+    metrics["right_of_all_by_top_pt"] = _in_bins(mean, right, weight, first_pt, _TOP_PT)
+    if "confidence" in spec.outputs:
+        metrics["confidence"] = _confidence(whole, "confidence", right)
+        metrics["confidences"] = {
+            k: _confidence(whole, f"confidences_{k}", whole.right[k]) for k in spec.confidences
+        }
+    if "down" in spec.outputs:
+        (pair,) = _hadronic_bosons(truth)
+        judged = whole.right[pair] & truth.sample.knows_down
+        true = whole.offer.true_jets[:, topology.light_pairs[0][0]]
+        metrics["down_right"] = mean(
+            (whole.columns["jet_index_down"] == true)[judged], weight[judged]
+        )
+    metrics["protocols"] = {}
+    for name, protocol in protocols.items():
+        offer = truth.offer(protocol)
+        if len(offer.objects) and (protocol.first_jets or MAX_JETS) >= spec.jets.fewest:
+            outcome = whole if name == ALL else Outcome(truth, offer, method, topology.tops)
+            metrics["protocols"][name] = _protocol(truth, method, outcome)
+    return metrics
+
+
+def _protocol(truth: Truth, method: Method, outcome: Outcome) -> Metrics:
+    """Tables 4 and 5 of arXiv:1907.11181. An event without an answer counts as wrong."""
+    weight, matched, name = outcome.weight, outcome.offer.matched, truth.topology.tops[0]
+    metrics: Metrics = {
+        "efficiency": {
+            k: mean(right[matched], weight[matched]) for k, right in outcome.right.items()
+        }
+    }
+    if (top := outcome.vector(name)) is not None:
+        found = np.isfinite(top[0])
+        metrics[name] = {
+            key: _top(top[:, chosen], outcome.true[name][:, chosen], weight[chosen], truth)
+            for key, chosen in (("all", found), ("matched", found & matched))
+        }
+    if "scores" in method.spec.outputs:
+        rows, output, counts = permutation_scores(truth, outcome.offer, method)
+        if method.spec.scores_are_sigmoids:
             output = np.exp(output)  # the sigmoid itself, as in the paper
-        metrics["output_top_pt_correlation"] = correlation(
-            output, true_top[0, chosen], weight[chosen]
-        )
-        metrics["output_by_top_pt"] = _in_bins(
-            mean, output, weight[chosen], true_top[0, chosen], _TOP_PT
-        )
+        true_pt = outcome.true[name][0, rows]
+        metrics["output_top_pt_correlation"] = correlation(output, true_pt, weight[rows])
+        metrics["output_by_top_pt"] = _in_bins(mean, output, weight[rows], true_pt, _TOP_PT)
         metrics["probability"] = {
-            name: {
+            key: {
                 "edges": PROBABILITY_EDGES.tolist(),
-                "values": (counts / (counts.sum() or 1)).tolist(),
+                "values": (count / (count.sum() or 1)).tolist(),
             }
-            for name, counts in zip(("right", "wrong"), outcome.permutation_counts, strict=True)
+            for key, count in zip(("right", "wrong"), counts, strict=True)
         }
     return metrics
 
 
-def _hadronic_top(
-    top: np.ndarray, true: np.ndarray, weight: np.ndarray, true_mass: float
-) -> Metrics:
-    distance = np.hypot(top[1] - true[1], (top[2] - true[2] + np.pi) % (2 * np.pi) - np.pi)
-    mass = histogram(top[3], weight, np.arange(50, true_mass + 230, 5.0))
+def _top(top: np.ndarray, true: np.ndarray, weight: np.ndarray, truth: Truth) -> Metrics:
+    distance = np.sqrt(delta_r2(*top[1:3], *true[1:3]))
+    mass = histogram(top[3], weight, np.arange(50, truth.top_mass + 230, 5.0))
     return {
         "mass": mass,
-        "mass_fit": fit_peak(mass, true_mass),
+        "mass_fit": fit_peak(mass, truth.top_mass),
         "within_delta_r_1": mean(distance < 1, weight),
         "delta_r": histogram(distance, weight, np.linspace(0, 5, 26)),
         "relative_pt": histogram(
@@ -174,43 +207,74 @@ def _hadronic_top(
     }
 
 
-def _rapidity(vector: np.ndarray) -> np.ndarray:
-    pz = cartesian(*vector)[2]
-    return np.arcsinh(pz / np.hypot(vector[0], vector[3]))
+def _quantity(vectors: Arrays, name: str) -> np.ndarray:
+    """Such as top_had_pt or ttbar_mass."""
+    particle, _, field = name.rpartition("_")
+    pt, eta, _, mass = vectors[particle]
+    return rapidity(pt, eta, mass) if field == "rapidity" else {"pt": pt, "mass": mass}[field]
 
 
-def _kinematics(vectors: Vectors, true: Vectors, weight: np.ndarray) -> Metrics:
-    tops = ("top_had", "top_lep")
-    errors = {f"{top}_pt": vectors[top][0] - true[top][0] for top in tops}
-    errors |= {f"{top}_rapidity": _rapidity(vectors[top]) - _rapidity(true[top]) for top in tops}
-    errors["ttbar_mass"] = vectors["ttbar"][3] / true["ttbar"][3] - 1
-    scales = {f"{top}_pt": (vectors[top][0], true[top][0], _TOP_PT) for top in tops}
-    scales["ttbar_mass"] = vectors["ttbar"][3], true["ttbar"][3], _PAIR_MASS  # type: ignore[assignment]
-    ours, theirs = _distributions(vectors, weight), _distributions(true, weight)
-    return {
-        "resolution": {
-            name: spread(e, weight) | {"mean": mean(e, weight)["value"]}
-            for name, e in errors.items()
-        },
-        "median_ttbar_mass": {
-            "reconstructed": spread(vectors["ttbar"][3], weight)["median"],
-            "true": spread(true["ttbar"][3], weight)["median"],
-        },
-        "response": {
-            name: _in_bins(spread, value / np.maximum(truth, 1e-3), weight, truth, edges)
-            for name, (value, truth, edges) in scales.items()
-        },
-        "distributions": ours,
+def _kinematics(vectors: Arrays, outcome: Outcome, bosons: Sequence[str]) -> Metrics:
+    tops, found = outcome.topology.tops, np.isfinite(vectors["ttbar"][0])
+    weight, metrics = (
+        outcome.weight[found],
+        dict[str, Metrics](resolution={}, response={}, migration={}),
+    )
+    for name in (*(f"{top}_{field}" for field in ("pt", "rapidity") for top in tops), "ttbar_mass"):
+        ours, true = (_quantity(each, name)[found] for each in (vectors, outcome.true))
+        error = ours / true - 1 if name == "ttbar_mass" else ours - true
+        metrics["resolution"][name] = spread(error, weight) | {"mean": mean(error, weight)["value"]}
+        if not name.endswith("rapidity"):
+            edges = _PAIR_MASS if name == "ttbar_mass" else _TOP_PT
+            metrics["response"][name] = _in_bins(
+                spread, ours / np.maximum(true, 1e-3), weight, true, edges
+            )
+            metrics["migration"][name] = migration(true, ours, weight, edges)
+    medians = {
+        "reconstructed": spread(ours, weight)["median"],
+        "true": spread(true, weight)["median"],
+    }
+    particles = {name: vector for name, vector in vectors.items() if name != "ttbar"}
+    shapes = _distributions(particles, outcome.weight)
+    true_shapes = _distributions({name: outcome.true[name][:, found] for name in particles}, weight)
+    return metrics | {
+        "median_ttbar_mass": medians,
+        "masses": _masses(vectors, outcome.weight, [*bosons, "ttbar"]),
+        "distributions": shapes,
         "histogram_chi2": {
             name: {
-                field: histogram_chi2(ours[name][field], theirs[name][field]) for field in fields
+                field: histogram_chi2(binned, true_shapes[name][field])
+                for field, binned in fields.items()
             }
-            for name, fields in ours.items()
+            for name, fields in shapes.items()
         },
     }
 
 
-def _confidence(confidence: np.ndarray, right: np.ndarray, weight: np.ndarray) -> Metrics:
+def _uncertainties(outcome: Outcome, spec: Spec) -> Metrics:
+    found, metrics = outcome.answered, {}
+    partons = {name: outcome.vector(f"parton_{name}") for name in (*spec.topology.tops, "ttbar")}
+    weight = outcome.weight[found]
+    for name in spec.uncertainties:
+        error = (_quantity(partons, name) - _quantity(outcome.true, name))[found]  # type: ignore[arg-type]
+        stated = outcome.columns[f"uncertainty_{name}"][found]
+        covered, thirds = np.abs(error) < stated, np.array_split(np.argsort(stated), 3)
+        metrics[name] = {
+            "coverage": mean(covered, weight),
+            "width": spread(error, weight)["width"],
+            "thirds": [
+                mean(covered[t], weight[t]) | {"width": spread(error[t], weight[t])["width"]}
+                for t in thirds
+            ],
+            "pulls": histogram(error / stated, weight, np.linspace(-4, 4, 33)),
+        }
+    return metrics
+
+
+def _confidence(outcome: Outcome, column: str, right: np.ndarray) -> Metrics:
+    confidence, right, weight = (
+        each[outcome.answered] for each in (outcome.columns[column], right, outcome.weight)
+    )
     order = np.argsort(-confidence)
     twentieths = [order[: len(order) * step // 20] for step in range(1, 21)]
     return {

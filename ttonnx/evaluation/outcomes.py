@@ -1,169 +1,200 @@
-"""A model's answers for a Sample, as flat arrays, through the public `reconstruct`."""
+"""A Sample's truth and a model's answers for it, as flat arrays with events last."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache
 
-import awkward as ak
 import numpy as np
 
-from ttonnx.kinematics import cartesian, invariant_mass, polar
+from ttonnx.columnar.engine import SPAN, solve
+from ttonnx.columnar.flat import flat_columns
+from ttonnx.core.assignments import MAX_JETS, NO_JET, agreement, row_of
+from ttonnx.core.blocks import JetRange, split
+from ttonnx.core.kinematics import delta_r2, summed
+from ttonnx.core.objects import VECTOR_FIELDS, Arrays, Objects
+from ttonnx.core.topology import HADRONIC, LJETS, Slot, Topology
 from ttonnx.methods.base import Method
-from ttonnx.objects import JET_FIELDS, LEPTON_FIELDS, MET_FIELDS
-from ttonnx.permutations import MAX_JETS, ROLES
-from ttonnx.reconstruction import reconstruct
-from ttonnx.record import VECTOR_FIELDS
-from ttonnx.sample import STORED_PARTONS, Sample
-from ttonnx.truth import match
+from ttonnx.truth.matching import match_flat
+from ttonnx.truth.sample import Sample
 
-# The paper's protocol offers only the first jets, to events that have that many.
-PROTOCOLS = {"first4": 4, "first5": 5, "first6": 6, "all_jets": None}
+ALL = "all_jets"
 PROBABILITY_EDGES = np.linspace(0, 1 + 1e-6, 21)
-_PIECE = 20_000
-
-Vectors = dict[str, np.ndarray]  # name: [(pt, eta, phi, mass), events]
-
-
-class Events:
-    """A Sample's groups laid end to end, from the fewest jets to the most."""
-
-    def __init__(self, sample: Sample, features: Sequence[str]) -> None:
-        self.groups, self.features = sample.groups, list(features)
-        groups = self.groups.values()
-        self.weight = np.concatenate([group["weight"] for group in groups]).astype(float)
-        self.n_jets = np.repeat(list(self.groups), list(map(len, groups)))
-        self.n_tags = np.concatenate([group["jets"][:, :, 4].sum(axis=1) for group in groups])
-        partons = np.concatenate([group["partons"] for group in groups]).astype(float).T
-        self.partons: Vectors = {name: partons[:, i] for i, name in enumerate(STORED_PARTONS)}
-        pair = np.add(cartesian(*self.partons["top_had"]), cartesian(*self.partons["top_lep"]))
-        self.partons["ttbar"] = np.array([*polar(*pair[:3]), invariant_mass(pair)])
-
-    def offered(self, n_jets: int | None) -> slice:
-        """The events of a protocol."""
-        return slice(int(np.searchsorted(self.n_jets, n_jets or 0)), None)
-
-    def true_jets(self, n_jets: int | None) -> np.ndarray:
-        found = [match(group["nearby"][:, :n_jets]) for group in self.groups.values()]
-        return np.concatenate(found)[self.offered(n_jets)]
-
-    def matched_top(self, n_jets: int | None) -> np.ndarray:
-        """The hadronic top from the true jets, for each matched event of a protocol."""
-        jets = [np.zeros((0, 3, 4))]
-        for group in (group for n, group in self.groups.items() if n >= (n_jets or 0)):
-            true = match(group["nearby"][:, :n_jets])[:, [0, 2, 3], None]
-            jets.append(np.take_along_axis(group["jets"], true, axis=1)[true[:, 0, 0] >= 0, :, :4])
-        top = np.sum(cartesian(*np.concatenate(jets).T), axis=1)
-        return np.array([*polar(*top[:3]), invariant_mass(top)])
-
-    def arguments(self, group: np.ndarray, n_jets: int, method: Method) -> dict[str, Any]:
-        def record(names: Sequence[str], table: np.ndarray) -> ak.Array:
-            return ak.zip(
-                {name: np.ascontiguousarray(table[..., i]) for i, name in enumerate(names)}
-            )
-
-        jets = ak.from_regular(
-            record(
-                [*JET_FIELDS, "tag", *(f"extra_{f}" for f in self.features)],
-                group["jets"][:, :n_jets],
-            )
-        )
-        return {
-            "jets": jets,
-            "lepton": record(LEPTON_FIELDS, group["lepton"]),
-            "met": record(MET_FIELDS, group["met"]),
-            "btag": jets["tag"] > 0,
-            "features": {name: jets[f"extra_{name}"] for name in method.features},
-            "event_number": ak.Array(np.ascontiguousarray(group["number"])),
-        }
+_SCORED_EVENTS = 20_000
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Flat columns, NaN or -1 where there is no answer."""
+class Protocol:
+    """Which events count, and which of their jets are offered."""
 
-    columns: dict[str, np.ndarray]  # events on the last axis
-    permutation_counts: np.ndarray  # [(right, wrong), PROBABILITY_EDGES bins], of matched events
-
-    def vectors(self, kind: str) -> Vectors:
-        prefix = f"{kind}."
-        return {k.removeprefix(prefix): v for k, v in self.columns.items() if k.startswith(prefix)}
+    title: str
+    first_jets: int | None = None
+    tags: int = 0
 
 
-def _flat(array: ak.Array, missing: float = np.nan) -> np.ndarray:
-    return np.ma.filled(ak.to_numpy(array), missing)
-
-
-def _solve(events: Events, group: np.ndarray, n_jets: int, method: Method) -> Outcome:
-    tops = reconstruct(
-        **events.arguments(group, n_jets, method), model=method, permutations=method.has_scores
-    )
-    columns = {"answered": ~ak.to_numpy(ak.is_none(tops))}
-    sources = {"sums": tops} | ({"parton": tops["parton"]} if method.partons else {})
-    for kind, source in sources.items():
-        for name in (name for name in (*STORED_PARTONS, "ttbar") if name in source.fields):
-            columns[f"{kind}.{name}"] = np.array([_flat(source[name, f]) for f in VECTOR_FIELDS])
-    if method.assigns_jets:
-        columns["jet_index"] = np.array([_flat(tops["jet_index", role], -1) for role in ROLES])
-    if method.has_confidence:
-        columns["confidence"] = _flat(tops["confidence"])
-    counts = np.zeros((2, len(PROBABILITY_EDGES) - 1))
-    if method.has_scores:
-        listed = ak.fill_none(tops["permutations"], [], axis=0)
-        columns["score"] = _flat(ak.max(listed["score"], axis=1))
-        true = match(group["nearby"][:, :n_jets])
-        event = np.repeat(np.arange(len(group)), ak.to_numpy(ak.num(listed["score"])))
-        b_had, b_lep, q1, q2, share = (
-            ak.to_numpy(ak.flatten(listed[f])) for f in (*ROLES, "probability")
-        )
-        true = true[event].T
-        right = (b_had == true[0]) & (b_lep == true[1])
-        right &= (q1 == true[2]) & (q2 == true[3]) | (q1 == true[3]) & (q2 == true[2])
-        weight = group["weight"][event] * (true[0] >= 0)
-        counts += [
-            np.histogram(share, PROBABILITY_EDGES, weights=weight * kind)[0]
-            for kind in (right, ~right)
-        ]
-    return Outcome(columns, counts)
-
-
-def _joined(parts: Sequence[Outcome]) -> Outcome:
-    columns = {
-        key: np.concatenate([p.columns[key] for p in parts], axis=-1) for key in parts[0].columns
+def protocols_of(topology: Topology) -> dict[str, Protocol]:
+    """Those that each channel's literature uses."""
+    published = {
+        LJETS: {f"first{n}": Protocol(f"First {n} jets", n) for n in (4, 5, 6)},
+        HADRONIC: {"two_tags": Protocol("Two tags or more", tags=2)},
     }
-    return Outcome(columns, np.sum([part.permutation_counts for part in parts], axis=0))
+    return published.get(topology, {}) | {ALL: Protocol("All jets")}
 
 
-def outcomes(events: Events, method: Method) -> dict[str, Outcome]:
-    """For each protocol that has events and that the method can answer."""
-    solved: dict[tuple[int, int], Outcome] = {}
-    found = {}
-    for protocol, n_offered in PROTOCOLS.items():
-        keys = [(n, min(n, n_offered or MAX_JETS)) for n in events.groups if n >= (n_offered or 0)]
-        if not keys or (n_offered or MAX_JETS) < method.min_jets:
-            continue
-        for n, n_jets in (key for key in keys if key not in solved):
-            pieces = np.array_split(events.groups[n], -(-len(events.groups[n]) // _PIECE))
-            solved[n, n_jets] = _joined([_solve(events, piece, n_jets, method) for piece in pieces])
-        found[protocol] = _joined([solved[key] for key in keys])
-    return found
+def compared_partons(topology: Topology) -> tuple[str, ...]:
+    neutrinos = (name for name in topology.named(Slot.up) if name not in topology.roles)
+    return (*topology.named(Slot.b), *topology.named(Slot.w), *topology.tops, *neutrinos)
 
 
-def events_per_second(events: Events, method: Method) -> float:
-    """`reconstruct` on one thread, on as much of the sample's mix as takes about a second."""
-    total, seconds, count = len(events.weight), 0.0, 0
+@dataclass(frozen=True)
+class Offer:
+    """A protocol's events."""
+
+    rows: np.ndarray | slice
+    objects: Objects  # with only the offered jets in use
+    true_jets: np.ndarray  # [events, roles]
+
+    @property
+    def matched(self) -> np.ndarray:
+        return (self.true_jets != NO_JET).all(axis=1)
+
+
+class Truth:
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.topology, self.weight = (
+            sample,
+            sample.topology,
+            sample.weight.astype(float),
+        )
+        self.n_jets = sample.objects.jet_counts
+        tagged = sample.objects.with_flags().jets["tag"] > 0
+        self.n_tags = np.diff(np.append(0, np.cumsum(tagged))[sample.objects.offsets])
+        self.partons = {name: v for name, v in sample.partons.items() if np.isfinite(v).all()}
+        tops = [
+            np.array_split(self.partons[top], -(-len(sample) // SPAN), axis=1)
+            for top in self.topology.tops
+        ]
+        self.partons["ttbar"] = np.concatenate(list(map(summed, *tops)), axis=1, dtype=np.float32)
+        self.top_mass = float(np.median(self.partons[self.topology.tops[0]][3]))
+        self.offer = cache(self._offer)
+
+    def _offer(self, protocol: Protocol) -> Offer:
+        wanted = (self.n_jets >= (protocol.first_jets or 0)) & (self.n_tags >= protocol.tags)
+        rows = slice(None) if wanted.all() else np.flatnonzero(wanted)
+        objects, used, true = self.sample.objects[rows], [np.zeros(0, bool)], []
+        for start in range(0, max(len(objects), 1), SPAN):
+            span = objects[start : start + SPAN]
+            used.append(np.zeros_like(span.jet_used))
+            for block in split(span, JetRange(1, protocol.first_jets or MAX_JETS))[1]:
+                used[-1][block.jet_origin] = True
+            found = match_flat(
+                self.topology, span.jets["nearby"] * used[-1], span.jet_event, len(span)
+            )
+            true.append(
+                np.where(found == NO_JET, NO_JET, found - span.offsets[:-1, None]).astype(np.int16)
+            )
+        if protocol.first_jets:
+            objects = replace(objects, jet_used=np.concatenate(used))
+        return Offer(rows, objects, np.concatenate(true))
+
+    def top_of_true_jets(self, offer: Offer) -> np.ndarray:
+        """The first top, for each matched event."""
+        jets = offer.true_jets[offer.matched] + offer.objects.offsets[:-1][offer.matched, None]
+        fields = [offer.objects.jets[name] for name in VECTOR_FIELDS]
+        return summed(
+            *(
+                np.array([field[jets[:, role]] for field in fields])
+                for role in self.topology.side(0)
+            )
+        )
+
+
+class Outcome:
+    """Columns hold NaN or NO_JET where there is no answer."""
+
+    def __init__(
+        self, truth: Truth, offer: Offer, method: Method, keep: tuple[str, ...] = ("",)
+    ) -> None:
+        """`keep` says how the names of the wanted columns begin."""
+        self.topology, self.offer, self.weight = truth.topology, offer, truth.weight[offer.rows]
+        self.columns: Arrays = {}
+        for start in range(0, len(offer.objects), SPAN):
+            span = offer.objects[start : start + SPAN]
+            record = solve(len(span), span.span, method, has_charge=False)
+            for name, values in flat_columns(record.layout(), "").items():
+                if name[1:].startswith((*keep, "valid", "jet_index")):
+                    column = self.columns.setdefault(
+                        name[1:], np.empty(len(offer.objects), values.dtype)
+                    )
+                    column[start : start + SPAN] = values
+        self.answered = self.columns["valid"]
+        self.true = {name: values[:, offer.rows] for name, values in truth.partons.items()}
+        self.right: Arrays = {}
+        if "jet_index" in method.spec.outputs:
+            chosen = np.stack(
+                [self.columns[f"jet_index_{role}"] for role in self.topology.roles], axis=1
+            )
+            self.right = agreement(self.topology, chosen, offer.true_jets)
+        if self.topology.twins:
+            self._pair_up_twins()
+
+    def vector(self, name: str) -> np.ndarray | None:
+        fields = [self.columns.get(f"{name}_{field}") for field in VECTOR_FIELDS]
+        return None if fields[0] is None else np.array(fields)
+
+    def _pair_up_twins(self) -> None:
+        """Each reconstructed top is compared with the true one that lies nearer."""
+        ours = [[self.columns[f"{top}_{f}"] for f in ("eta", "phi")] for top in self.topology.tops]
+        true = [self.true[top][1:3] for top in self.topology.tops]
+        straight, crossed = (
+            sum(np.sqrt(delta_r2(*one, *other)) for one, other in zip(ours, order, strict=True))
+            for order in (true, true[::-1])
+        )
+        twins = {name: self.topology.mirror(name) for name in self.true if name != "ttbar"}
+        self.true |= {
+            k: np.where(crossed < straight, self.true[v], self.true[k]) for k, v in twins.items()
+        }
+
+
+def permutation_scores(
+    truth: Truth, offer: Offer, method: Method
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of some matched events: their rows, best scores, and [(right, wrong), bins] of shares."""
+    spec, rows = method.spec, np.flatnonzero(offer.matched)
+    rows = rows[:: max(-(-len(rows) // _SCORED_EVENTS), 1)]
+    objects, weight = offer.objects[rows], truth.weight[offer.rows][rows]
+    objects = objects if "btag_levels" in spec.inputs else objects.with_flags()
+    best, counts = np.full(len(rows), np.nan), np.zeros((2, len(PROBABILITY_EDGES) - 1))
+    true = offer.true_jets[rows] + objects.offsets[:-1, None]
+    for block in split(objects, spec.jets, spec.jet_fields, spec.folds)[1]:
+        scores = method(block, scores=True)["scores"].astype(float)
+        best[block.events] = scores.max(axis=1)
+        shares = np.exp(scores - best[block.events, None])
+        shares /= shares.sum(axis=1, keepdims=True)
+        is_true = block.jet_origin[:, None, :] == true[block.events][:, :, None]
+        label = row_of(
+            spec.topology,
+            np.where(is_true.any(axis=2), is_true.argmax(axis=2), NO_JET),
+            block.n_jets,
+        )
+        right = np.arange(shares.shape[1]) == label[:, None]
+        for count, kind in zip(counts, (right, ~right), strict=True):
+            count += np.histogram(
+                shares,
+                len(count),
+                (0, PROBABILITY_EDGES[-1]),
+                weights=weight[block.events, None] * kind,
+            )[0]
+    return rows[np.isfinite(best)], best[np.isfinite(best)], counts
+
+
+def events_per_second(truth: Truth, method: Method) -> float:
+    """From selected objects to the record, on one thread, for as many events as take a moment."""
     for size in (200, 2000, 20_000, 100_000):
-        stride = -(-total // size)
-        parts = [events.arguments(group[::stride], n, method) for n, group in events.groups.items()]
-        arguments = {
-            key: ak.concatenate([p[key] for p in parts]) for key in parts[0] if key != "features"
-        }
-        arguments["features"] = {
-            f: ak.concatenate([p["features"][f] for p in parts]) for f in method.features
-        }
+        objects = truth.sample.objects[
+            np.arange(0, len(truth.sample), -(-len(truth.sample) // size))
+        ]
         start = time.perf_counter()
-        count = len(reconstruct(**arguments, model=method))
-        seconds = time.perf_counter() - start
-        if seconds > 0.3 or stride == 1:
+        solve(len(objects), objects.span, method, has_charge=True).layout()
+        if (seconds := time.perf_counter() - start) > 0.15 or size >= len(truth.sample):
             break
-    return count / seconds
+    return len(objects) / seconds

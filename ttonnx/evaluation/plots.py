@@ -1,217 +1,298 @@
-"""The report's plots, drawn from the metrics."""
+"""The report's plots, drawn from the metrics. A panel exists only if it has something to show."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import mplhep
 import numpy as np
 from matplotlib import colormaps
 
+from ttonnx.core.topology import TOPOLOGIES, Topology
 from ttonnx.evaluation.metrics import Metrics
-from ttonnx.evaluation.outcomes import PROTOCOLS
+from ttonnx.evaluation.outcomes import ALL, protocols_of
 from ttonnx.evaluation.statistics import gaussian
-from ttonnx.style import figure, plain
+from ttonnx.io.figures import draw_panels, plain
 
-PROTOCOL_NAMES = {
-    "first4": "First 4 jets",
-    "first5": "First 5 jets",
-    "first6": "First 6 jets",
-    "all_jets": "All jets",
-}
-_TRUE_SCALES = {
-    "top_had_pt": "True hadronic top $p_T$ [GeV]",
-    "top_lep_pt": "True leptonic top $p_T$ [GeV]",
-    "ttbar_mass": r"True $m_{t\bar{t}}$ [GeV]",
-}
+Style = dict[str, Any]
+Draw = Callable[[Any], None]
 _MIN_EVENTS = 10  # a bin with fewer is noise
+_UNITS = {"pt": "$p_T$ [GeV]", "eta": "η", "phi": "φ", "rapidity": "rapidity", "mass": "mass [GeV]"}
+_TRUTH: Style = {"label": "truth", "color": "lightgrey", "fill": True}
+_FRACTION = "Fraction of events"
 
 
-def _having(metrics: Metrics, *path: str) -> Iterator[tuple[dict[str, Any], Any]]:
+def _label(quantity: str) -> str:
+    particle, _, field = quantity.rpartition("_")
+    return f"{particle} {_UNITS[field]}"
+
+
+def _having(metrics: Metrics, *path: str) -> list[tuple[Style, Any]]:
     """Each model's entry at `path`, with a style that is the same in every plot."""
+    found = []
     for index, (name, entry) in enumerate(metrics["models"].items()):
         for key in path:
             entry = (entry or {}).get(key)
-        if entry is not None:
-            yield {"label": plain(Path(name).name), "color": colormaps["tab10"](index % 10)}, entry
-
-
-def _estimates(metrics: Metrics, *path: str) -> Iterator[tuple[dict[str, Any], Any]]:
-    for kind, line in (("sums", "--"), ("parton", "-")):
-        for style, entry in _having(metrics, kind, *path):
-            yield style | {"label": f"{style['label']}, {kind}", "linestyle": line}, entry
-
-
-def _steps(ax: Any, binned: Metrics, **style: Any) -> None:
-    mplhep.histplot(
-        np.array(binned["values"]), np.array(binned["edges"]), ax=ax, yerr=False, **style
-    )
-
-
-def _points(ax: Any, bins: list[Metrics], value: str = "value", **style: Any) -> None:
-    bins = [b for b in bins if b[value] is not None and b["events"] >= _MIN_EVENTS]
-    x, errors = [(b["low"] + b["high"]) / 2 for b in bins], [b.get("error", 0) for b in bins]
-    ax.errorbar(x, [b[value] for b in bins], errors, marker="o", markersize=3, **style)
-
-
-def _legend(ax: Any) -> None:
-    handles, labels = ax.get_legend_handles_labels()
-    if handles:
-        ax.figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 5))
-
-
-def _efficiency(metrics: Metrics, path: Path) -> None:
-    models = list(_having(metrics, "protocols"))
-    with figure(path, columns=1, height=4.2) as (ax,):
-        ax.figure.set_figwidth(9.6)
-        width = 0.85 / len(models)
-        for index, (style, protocols) in enumerate(models):
-            found = {
-                i: protocols[p]["efficiency"]["all"]
-                for i, p in enumerate(PROTOCOLS)
-                if p in protocols
-            }
-            found = {i: entry for i, entry in found.items() if entry["value"] is not None}
-            x = np.array(list(found)) + (index - (len(models) - 1) / 2) * width
-            heights, errors = ([100 * e[key] for e in found.values()] for key in ("value", "error"))
-            ax.bar_label(ax.bar(x, heights, width, yerr=errors, **style), fmt="%.0f", fontsize=9)
-        ax.set_xticks(range(len(PROTOCOLS)), PROTOCOL_NAMES.values())
-        ax.tick_params(axis="x", which="both", length=0)
-        ax.set(ylabel="All four jets right [% of matched]", ylim=(0, 100))
-        _legend(ax)
-
-
-def _efficiency_trends(metrics: Metrics, path: Path) -> None:
-    labels = {"top_had_pt": _TRUE_SCALES["top_had_pt"], "jets": "Jets", "tags": "b-tags"}
-    with figure(path, columns=3) as axes:
-        for ax, (name, label) in zip(axes, labels.items(), strict=True):
-            for style, bins in _having(metrics, "efficiency_by", name):
-                _points(ax, bins, **style)
-            ax.set(xlabel=label, ylabel="All four jets right", ylim=(0, 1))
-            ax.locator_params(axis="x", integer=True)
-        _legend(axes[0])
-
-
-def _hadronic_top(metrics: Metrics, events: str, path: Path) -> None:
-    labels = {
-        "mass": "Hadronic top mass [GeV]",
-        "delta_r": r"$\Delta R$ to the true top",
-        "relative_pt": r"$\Delta p_T / p_T^{true}$",
-        "pt": "Hadronic top $p_T$ [GeV]",
-    }
-    with figure(path, rows=4, columns=4, height=3.2) as axes:
-        for row, protocol in zip(axes.reshape(4, 4), PROTOCOLS, strict=True):
-            for ax, name in zip(row, labels if events == "matched" else (), strict=False):
-                ideal = metrics["truth"]["true_jets"][protocol][name]
-                _steps(ax, ideal, label="true jets", color="lightgrey", histtype="fill")
-            for style, top in _having(metrics, "protocols", protocol, "top_had", events):
-                for ax, name in zip(row, labels, strict=True):
-                    _steps(ax, top[name], **style)
-                if fit := top["mass_fit"]:
-                    x = metrics["truth"]["top_mass"] + np.linspace(-50, 50)
-                    row[0].plot(
-                        x,
-                        gaussian(x, fit["height"], fit["mean"], fit["sigma"]),
-                        ":",
-                        color=style["color"],
-                    )
-            row[0].axvline(metrics["truth"]["top_mass"], color="grey", linewidth=0.8)
-            for ax, label in zip(row, labels.values(), strict=True):
-                ax.set(xlabel=label, ylabel="Fraction of events", title=PROTOCOL_NAMES[protocol])
-                ax.autoscale(axis="y")
-                ax.set_ylim(bottom=0)
-        _legend(axes[-1])
-
-
-def _probability(metrics: Metrics, path: Path) -> None:
-    models = list(_having(metrics, "protocols", "all_jets", "probability"))
-    trends = _having(metrics, "protocols", "all_jets", "output_by_top_pt")
-    with figure(path, rows=2, columns=len(models), height=3.4) as axes:
-        for (above, below), (style, shares), (_, bins) in zip(
-            axes.reshape(2, -1).T, models, trends, strict=True
-        ):
-            _steps(above, shares["right"], label="right permutation", color="C0")
-            _steps(above, shares["wrong"], label="wrong permutations", color="C2")
-            above.set(
-                title=style["label"],
-                xlabel="Probability",
-                ylabel="Fraction",
-                ylim=(1e-5, 2),
-                yscale="log",
+        if entry:
+            found.append(
+                ({"label": plain(Path(name).name), "color": colormaps["tab10"](index % 10)}, entry)
             )
-            _points(below, bins, color=style["color"])
-            below.set(xlabel=_TRUE_SCALES["top_had_pt"], ylabel="Mean of the best raw output")
-        _legend(axes[0])
+    return found
 
 
-def _particles(metrics: Metrics, kind: str, path: Path) -> None:
-    truth = metrics["truth"]["distributions"]
-    labels = {"pt": "$p_T$ [GeV]", "eta": r"$\eta$", "phi": r"$\phi$"}
-    with figure(path, rows=len(truth), columns=3, height=2.8) as axes:
-        for row, particle in zip(axes.reshape(-1, 3), truth, strict=True):
-            for ax, (field, label) in zip(row, labels.items(), strict=True):
-                _steps(
-                    ax, truth[particle][field], label="truth", color="lightgrey", histtype="fill"
+def _estimates(metrics: Metrics, *path: str) -> list[tuple[Style, Any]]:
+    return [
+        (style | {"label": f"{style['label']}, {kind}", "linestyle": line}, entry)
+        for kind, line in (("sums", "--"), ("parton", "-"))
+        for style, entry in _having(metrics, kind, *path)
+    ]
+
+
+def _panel(curves: list[Draw], extras: tuple[Draw, ...] = (), **settings: Any) -> Iterator[Draw]:
+    def draw(ax: Any) -> None:
+        for each in (*extras, *curves):
+            each(ax)
+        ax.set(**settings)
+
+    if curves:
+        yield draw
+
+
+def _steps(entries: list[tuple[Style, Metrics]]) -> list[Draw]:
+    def draw(style: Style, binned: Metrics, ax: Any) -> None:
+        ax.stairs(binned["values"], binned["edges"], **{"linewidth": 1.5} | style)
+
+    return [partial(draw, style, binned) for style, binned in entries if any(binned["values"])]
+
+
+def _points(
+    entries: list[tuple[Style, list[Metrics]]], y: str = "value", x: str | None = None
+) -> list[Draw]:
+    def draw(style: Style, bins: list[Metrics], ax: Any) -> None:
+        across = [b[x] if x else (b["low"] + b["high"]) / 2 for b in bins]
+        errors = [b["error"] for b in bins] if y == "value" else None
+        ax.errorbar(across, [b[y] for b in bins], errors, marker="o", markersize=3, **style)
+
+    usable = [
+        (style, [b for b in bins if b[y] is not None and b["events"] >= _MIN_EVENTS])
+        for style, bins in entries
+    ]
+    return [partial(draw, style, bins) for style, bins in usable if bins]
+
+
+def _line(x: Any, y: Any, color: Any = "grey", linestyle: str = "-") -> Draw:
+    return lambda ax: ax.plot(x, y, color=color, linestyle=linestyle, linewidth=0.9)
+
+
+def _efficiency(metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    protocols, models = protocols_of(topology), _having(metrics, "protocols")
+
+    def bars(index: int, style: Style, found: dict[int, Metrics], ax: Any) -> None:
+        x = np.array(list(found)) + (index - (len(models) - 1) / 2) * 0.85 / len(models)
+        heights, errors = (
+            [100 * entry[key] for entry in found.values()] for key in ("value", "error")
+        )
+        ax.bar_label(
+            ax.bar(x, heights, 0.85 / len(models), yerr=errors, **style), fmt="%.0f", fontsize=9
+        )
+        ax.set_xticks(range(len(protocols)), [protocol.title for protocol in protocols.values()])
+
+    curves: list[Draw] = []
+    for index, (style, entries) in enumerate(models):
+        found = {
+            i: entries[name]["efficiency"]["all"]
+            for i, name in enumerate(protocols)
+            if name in entries
+        }
+        if found := {i: entry for i, entry in found.items() if entry["value"] is not None}:
+            curves.append(partial(bars, index, style, found))
+    yield from _panel(curves, ylabel="All jets right [% of matched]", ylim=(0, 100))
+
+
+def _efficiency_trends(metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    pt = f"{topology.tops[0]}_pt"
+    matchable = {"label": "matchable at all", "color": "grey", "linestyle": ":"}
+    of_all = _points(_having(metrics, "right_of_all_by_top_pt"))
+    ceiling = tuple(_points([(matchable, metrics["truth"]["matched_by_top_pt"])]))
+    yield from _panel(
+        of_all, ceiling, xlabel=f"True {_label(pt)}", ylabel="Right, of all events", ylim=(0, 1)
+    )
+    for name, label in {pt: f"True {_label(pt)}", "jets": "Jets", "tags": "b-tags"}.items():
+        curves = _points(_having(metrics, "efficiency_by", name))
+        yield from _panel(
+            curves,
+            ceiling * (name == pt),
+            xlabel=label,
+            ylabel="Right, of matched events",
+            ylim=(0, 1),
+        )
+
+
+def _top(events: str, metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    name, true_mass = topology.tops[0], metrics["truth"]["top_mass"]
+    labels = {"mass": _label(f"{name}_mass"), "delta_r": "ΔR to the true top"}
+    labels |= {"relative_pt": "Δ$p_T$ / true $p_T$", "pt": _label(f"{name}_pt")}
+    for key, protocol in protocols_of(topology).items():
+        tops, x = _having(metrics, "protocols", key, name, events), true_mass + np.linspace(-50, 50)
+        fits = [
+            _line(x, gaussian(x, fit["height"], fit["mean"], fit["sigma"]), style["color"], ":")
+            for style, top in tops
+            if (fit := top["mass_fit"])
+        ]
+        for field, label in labels.items():
+            extras = fits * (field == "mass")
+            if tops and events == "matched":
+                extras += _steps(
+                    [(_TRUTH | {"label": "true jets"}, metrics["truth"]["true_jets"][key][field])]
                 )
-                for style, binned in _having(metrics, kind, "distributions", particle, field):
-                    _steps(ax, binned, **style)
-                ax.set(xlabel=f"{particle} {label}", ylabel="Fraction of events")
-                ax.autoscale(axis="y")
-                ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
-        _legend(axes[-1])
+            curves = _steps([(style, top[field]) for style, top in tops])
+            yield from _panel(
+                curves, tuple(extras), xlabel=label, ylabel=_FRACTION, title=protocol.title
+            )
 
 
-def _response(metrics: Metrics, path: Path) -> None:
-    with figure(path, rows=2, columns=3) as axes:
-        for (above, below), (name, label) in zip(
-            axes.reshape(2, 3).T, _TRUE_SCALES.items(), strict=True
-        ):
-            for style, bins in _estimates(metrics, "response", name):
-                _points(above, bins, "median", **style)
-                _points(below, bins, "width", **style)
-            above.axhline(1, color="grey", linewidth=0.8)
-            above.set(xlabel=label, ylabel="Median of reconstructed / true", ylim=(0.4, 1.8))
-            below.set(xlabel=label, ylabel="Its 68% half-width", ylim=(0, 0.8))
-        _legend(axes[0])
+def _probability(metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    styles = {
+        "right": {"label": "right permutation", "color": "black"},
+        "wrong": {"label": "wrong ones", "color": "grey"},
+    }
+    for style, entry in _having(metrics, "protocols", ALL):
+        if "probability" in entry:
+            curves = _steps([(styles[key], binned) for key, binned in entry["probability"].items()])
+            settings: Style = {
+                "xlabel": "Probability",
+                "ylabel": "Fraction",
+                "yscale": "log",
+                "ylim": (1e-5, 2),
+            }
+            yield from _panel(curves, title=style["label"], **settings)
+            trend, label = (
+                _points([(style, entry["output_by_top_pt"])]),
+                _label(f"{topology.tops[0]}_pt"),
+            )
+            yield from _panel(
+                trend, title=style["label"], xlabel=f"True {label}", ylabel="Mean best raw output"
+            )
 
 
-def _confidence(metrics: Metrics, path: Path) -> None:
-    with figure(path, columns=2) as (purity, calibration):
-        for style, entry in _having(metrics, "confidence"):
-            for ax, name, x in (
-                (purity, "purity", "kept"),
-                (calibration, "calibration", "confidence"),
-            ):
-                rows = [
-                    [row[key] for key in (x, "value", "error")]
-                    for row in entry[name]
-                    if row["value"] is not None
-                ]
-                ax.errorbar(*np.reshape(rows, (-1, 3)).T, marker="o", markersize=3, **style)
-        calibration.plot([0, 1], [0, 1], color="grey", linewidth=0.8)
-        purity.set(
-            xlabel="Fraction of events kept", ylabel="Fraction right", xlim=(0, 1), ylim=(0, 1)
+def _particles(kind: str, metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    for particle, fields in metrics["truth"]["distributions"].items():
+        for field, true in fields.items():
+            curves, label = (
+                _steps(_having(metrics, kind, "distributions", particle, field)),
+                _label(f"{particle}_{field}"),
+            )
+            yield from _panel(
+                curves, tuple(_steps([(_TRUTH, true)])), xlabel=label, ylabel=_FRACTION
+            )
+
+
+def _masses(metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    for name in (*topology.particles, "ttbar"):
+        true = [
+            (_TRUTH, binned) for key, binned in metrics["truth"]["masses"].items() if key == name
+        ]
+        curves = _steps(_estimates(metrics, "masses", name))
+        yield from _panel(
+            curves, tuple(_steps(true)), xlabel=_label(f"{name}_mass"), ylabel=_FRACTION
         )
-        calibration.set(
-            xlabel="Mean confidence, by tenth", ylabel="Fraction right", xlim=(0, 1), ylim=(0, 1)
+
+
+def _scales(topology: Topology) -> list[str]:
+    return [*(f"{top}_pt" for top in topology.tops), "ttbar_mass"]
+
+
+def _response(metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    rows = {
+        "median": ("Median of ours / true", (0.4, 1.8)),
+        "width": ("Its 68% half-width", (0, 0.8)),
+    }
+    for key, (label, limits) in rows.items():
+        for name in _scales(topology):
+            curves = _points(_estimates(metrics, "response", name), key)
+            one = (lambda ax: ax.axhline(1, color="grey", linewidth=0.8),)
+            yield from _panel(curves, one, xlabel=f"True {_label(name)}", ylabel=label, ylim=limits)
+
+
+def _migration(metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    def matrix(entry: Metrics, ax: Any) -> None:
+        edges = entry["edges"]
+        shares = np.array([row or [np.nan] * (len(edges) - 1) for row in entry["rows"]]).T
+        ax.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+        for i, share in enumerate(np.diag(shares)):
+            if np.isfinite(share):
+                ax.text(
+                    i + 0.5,
+                    i + 0.5,
+                    f"{100 * share:.0f}",
+                    ha="center",
+                    va="center",
+                    fontsize=9,
+                    color="w" if share > 0.6 else "k",
+                )
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_ticks(range(0, len(edges), 2), map(str, edges[::2]))
+
+    for name, model in metrics["models"].items():
+        kind = "parton" if "parton" in model else "sums"
+        for quantity, entry in model.get(kind, {}).get("migration", {}).items():
+            settings: Style = {
+                "xlabel": f"True {_label(quantity)}",
+                "ylabel": "Reconstructed",
+                "title": f"{plain(Path(name).name)}, {kind}",
+            }
+            yield from _panel([partial(matrix, entry)] * any(entry["rows"]), **settings)
+
+
+def _pulls(metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    x = np.linspace(-4, 4, 81)
+    normal = (_line(x, gaussian(x, 0.25 / np.sqrt(2 * np.pi), 0, 1)),)
+    for name in dict.fromkeys(
+        name for _, entry in _having(metrics, "uncertainty") for name in entry
+    ):
+        curves = _steps(_having(metrics, "uncertainty", name, "pulls"))
+        yield from _panel(curves, normal, xlabel=f"{name}: error / uncertainty", ylabel=_FRACTION)
+
+
+def _confidence(metrics: Metrics, topology: Topology) -> Iterator[Draw]:
+    unit: Style = {"ylabel": "Fraction right", "xlim": (0, 1), "ylim": (0, 1)}
+    purity = _points(_having(metrics, "confidence", "purity"), x="kept")
+    yield from _panel(purity, xlabel="Fraction of events kept", **unit)
+    for path in (("confidence",), *(("confidences", part) for part in topology.parts)):
+        curves = _points(_having(metrics, *path, "calibration"), x="confidence")
+        yield from _panel(
+            curves, (_line([0, 1], [0, 1]),), xlabel=f"Mean {'.'.join(path)}, by tenth", **unit
         )
-        _legend(purity)
+
+
+def _figures(
+    topology: Topology,
+) -> dict[str, tuple[Callable[[Metrics, Topology], Iterator[Draw]], int]]:
+    """Each one's panels, and how many go in a row."""
+    return {
+        "efficiency": (_efficiency, 1),
+        "efficiency_trends": (_efficiency_trends, 4),
+        **{
+            f"{topology.tops[0]}_{events}": (partial(_top, events), 4)
+            for events in ("matched", "all")
+        },
+        "probability": (_probability, 4),
+        **{f"particles_{kind}": (partial(_particles, kind), 3) for kind in ("sums", "parton")},
+        "masses": (_masses, 3),
+        "response": (_response, 3),
+        "migration": (_migration, 3),
+        "pulls": (_pulls, 3),
+        "confidence": (_confidence, 3),
+    }
+
+
+PLOTS = list(
+    dict.fromkeys(f"{name}.png" for each in TOPOLOGIES.values() for name in _figures(each))
+)
 
 
 def draw_all(metrics: Metrics, folder: Path) -> None:
-    def present(*path: str) -> bool:
-        return any(_having(metrics, *path))
-
-    if present("protocols"):
-        _efficiency(metrics, folder / "efficiency.png")
-        _efficiency_trends(metrics, folder / "efficiency_trends.png")
-        for events in ("matched", "all"):
-            _hadronic_top(metrics, events, folder / f"top_had_{events}.png")
-    if present("protocols", "all_jets", "probability"):
-        _probability(metrics, folder / "probability.png")
-    for kind in ("sums", "parton"):
-        if present(kind):
-            _particles(metrics, kind, folder / f"particles_{kind}.png")
-    _response(metrics, folder / "response.png")
-    if present("confidence"):
-        _confidence(metrics, folder / "confidence.png")
+    topology = TOPOLOGIES[metrics["channel"]]
+    for name, (panels, columns) in _figures(topology).items():
+        options = {"width": 9.6} if columns == 1 else {}
+        draw_panels(folder / f"{name}.png", list(panels(metrics, topology)), columns, **options)

@@ -5,8 +5,24 @@ from pathlib import Path
 
 import jinja2
 
+from ttonnx.core.topology import TOPOLOGIES
 from ttonnx.evaluation.metrics import Metrics
-from ttonnx.evaluation.plots import PROTOCOL_NAMES
+from ttonnx.evaluation.outcomes import protocols_of
+
+TITLE = "ttonnx evaluation"
+_SEEN = "was trained or calibrated on some of these events, so its figures here may be too good"
+
+
+def _protocols(metrics: Metrics) -> dict[str, str]:
+    return {name: each.title for name, each in protocols_of(TOPOLOGIES[metrics["channel"]]).items()}
+
+
+def _warnings(metrics: Metrics) -> list[str]:
+    return [
+        f"{name} {_SEEN}"
+        for name, model in metrics["models"].items()
+        if model["trained_on_these_events"]
+    ]
 
 
 def _number(value: float | None, style: str = ".2f") -> str:
@@ -30,17 +46,23 @@ def render(metrics: Metrics, folder: Path) -> str:
     plots = {
         path.stem: base64.b64encode(path.read_bytes()).decode() for path in folder.glob("*.png")
     }
-    return template.render(metrics, plots=plots, protocols=PROTOCOL_NAMES)
+    context = {
+        "title": TITLE,
+        "topology": TOPOLOGIES[metrics["channel"]],
+        "warnings": _warnings(metrics),
+    }
+    return template.render(metrics, plots=plots, protocols=_protocols(metrics), **context)
 
 
 def summary(metrics: Metrics) -> str:
     width = max(map(len, ["Model", *metrics["models"]])) + 2
-    rows = [["Model", *PROTOCOL_NAMES.values(), "Events/s"]]
+    rows = [["Model", *_protocols(metrics).values(), "Events/s"]]
     for name, model in metrics["models"].items():
         found = model.get("protocols", {})
         right = [
-            _percent(found[p]["efficiency"]["all"] if p in found else None) for p in PROTOCOL_NAMES
+            _percent(found[p]["efficiency"]["all"] if p in found else None)
+            for p in _protocols(metrics)
         ]
         rows.append([name, *right, f"{model['events_per_second']:,.0f}"])
-    lines = [row[0].ljust(width) + "".join(cell.rjust(14) for cell in row[1:]) for row in rows]
-    return "\n".join(["All four jets right, in percent of matched events", *lines])
+    lines = [row[0].ljust(width) + "".join(cell.rjust(18) for cell in row[1:]) for row in rows]
+    return "\n".join(["All jets right, in percent of matched events", *lines, *_warnings(metrics)])

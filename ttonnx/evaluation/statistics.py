@@ -2,60 +2,79 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy.optimize import OptimizeWarning, curve_fit
 
+from ttonnx.core.statistics import quantiles
+
+# With negative weights, sums of fewer effective events than this say nothing.
+_LEAST_EVENTS = 5
+
+
+def _is_usable(weight: np.ndarray) -> bool:
+    total = weight.sum()
+    return bool(total > 0 and (weight.min() >= 0 or total**2 >= _LEAST_EVENTS * (weight @ weight)))
+
 
 def mean(values: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
     """With its statistical error; for flags, a fraction with the binomial error."""
-    total = weight.sum()
-    if not total > 0:
-        return {"value": None, "error": None, "events": len(values)}
-    value = values @ weight / total
-    error = np.sqrt(np.sum((weight * (values - value)) ** 2)) / total
-    return {"value": float(value), "error": float(error), "events": len(values)}
-
-
-def quantiles(
-    values: np.ndarray, weight: np.ndarray, levels: Sequence[float]
-) -> list[float] | None:
-    if not weight.sum() > 0:
-        return None
-    order = np.argsort(values)
-    below = np.maximum.accumulate(np.cumsum(weight[order])) / weight.sum()
-    return [
-        float(v) for v in values[order[np.searchsorted(below, levels).clip(max=len(values) - 1)]]
-    ]
+    if _is_usable(weight):
+        value = values @ weight / weight.sum()
+        error = np.sqrt(np.sum((weight * (values - value)) ** 2)) / weight.sum()
+        # Negative weights can push a fraction out of its range; within its error that is noise.
+        bounded = np.clip(value, 0, 1) if values.dtype == bool else value
+        if abs(value - bounded) <= min(error, 0.05) + 1e-9:
+            return {"value": float(bounded), "error": float(error), "events": len(values)}
+    return {"value": None, "error": None, "events": len(values)}
 
 
 def spread(values: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
     """The median, and the half-width of the central 68%."""
-    found = quantiles(values, weight, (0.16, 0.5, 0.84))
-    if found is None:
+    if not _is_usable(weight):
         return {"median": None, "width": None, "events": len(values)}
+    found = quantiles(values, weight, (0.16, 0.5, 0.84)).tolist()
     return {"median": found[1], "width": (found[2] - found[0]) / 2, "events": len(values)}
 
 
 def correlation(one: np.ndarray, other: np.ndarray, weight: np.ndarray) -> float | None:
-    if not weight.sum() > 0:
+    if not _is_usable(weight):
         return None
     one, other = (values - np.average(values, weights=weight) for values in (one, other))
     variances = (one**2 @ weight, other**2 @ weight)
-    return (
-        float((one * other) @ weight / np.sqrt(np.prod(variances))) if min(variances) > 0 else None
-    )
+    if min(variances) <= 0:
+        return None
+    return float(np.clip((one * other) @ weight / np.sqrt(np.prod(variances)), -1, 1))
 
 
 def histogram(values: np.ndarray, weight: np.ndarray, edges: np.ndarray) -> dict[str, list[float]]:
-    """Fractions of all the weight, so that what overflows still counts."""
+    """Fractions of all the weight, so that what overflows still counts. Bins are even."""
     weight = weight / (weight.sum() if weight.sum() > 0 else np.inf)
+    sums, squares = (
+        np.histogram(values, len(edges) - 1, (edges[0], edges[-1]), weights=w)[0]
+        for w in (weight, weight**2)
+    )
     return {
         "edges": edges.tolist(),
-        "values": np.histogram(values, edges, weights=weight)[0].tolist(),
-        "errors": np.sqrt(np.abs(np.histogram(values, edges, weights=weight**2)[0])).tolist(),
+        "values": sums.tolist(),
+        "errors": np.sqrt(np.abs(squares)).tolist(),
     }
+
+
+def migration(
+    true: np.ndarray, ours: np.ndarray, weight: np.ndarray, edges: Sequence[float]
+) -> dict[str, Any]:
+    """[true bin][our bin]: the share of each true bin's events; None where it has too few."""
+    counts = np.histogram2d(
+        true, np.clip(ours, edges[0], edges[-1]), (edges, edges), weights=weight
+    )[0]
+    usable = [_is_usable(weight[(true >= low) & (true < high)]) for low, high in pairwise(edges)]
+    rows = [
+        (row / row.sum()).tolist() if ok else None for row, ok in zip(counts, usable, strict=True)
+    ]
+    return {"edges": list(edges), "rows": rows}
 
 
 def histogram_chi2(one: dict[str, list[float]], other: dict[str, list[float]]) -> float | None:

@@ -1,0 +1,1 @@
+"""From a Sample to trained weights."""

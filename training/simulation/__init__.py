@@ -1,0 +1,1 @@
+"""Making events with Pythia 8 and Delphes."""

@@ -1,0 +1,1 @@
+"""Awkward arrays in, the record out."""

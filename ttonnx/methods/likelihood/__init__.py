@@ -1,0 +1,1 @@
+"""The kinematic likelihood fit of KLFitter."""

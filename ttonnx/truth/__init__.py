@@ -1,0 +1,1 @@
+"""Generator truth: decay chains, their match to jets, and labelled samples."""
