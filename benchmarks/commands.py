@@ -1,4 +1,4 @@
-"""Time and memory of each command: python benchmarks/commands.py [run|scale|train|train_large]"""
+"""Time and memory of each command: python benchmarks/commands.py [run|train|train_large]"""
 
 import contextlib
 import resource
@@ -76,16 +76,6 @@ def run(folder):
     print(f"\nYardstick on train_fast: {bare:.0f} s; run takes 1/{bare / processor:.0f} of it\n")
 
 
-def scale(folder):
-    for model, size, copies in (("triplet", 10**6, 1), ("triplet", 10**6, 10), ("dnn", 200_000, 1)):
-        path, wall = write(folder / "events.root", sample(size), copies), {}
-        for workers in (1, 2):
-            label = f"`run --model {model} --workers {workers}`, {size * copies:,} events"
-            options = ["-o", folder / "tops.parquet", "--model", model, "--workers", workers]
-            wall[workers], _ = measure(label, "run", path, *options)
-        print(f"| Two workers over one: {wall[1] / wall[2]:.2f} | | | |")
-
-
 def train(folder):
     small = ["--max-events", 20_000, "--epochs", 15, "-o", folder / "small"]
     measure("`train`, 20,000 events, 15 epochs", "train", TRAIN_FAST[0], *small)
@@ -106,9 +96,7 @@ def train(folder):
 def train_large(folder):
     for copy in range(11):
         for path in TRAIN_FAST:
-            (folder / f"{copy}_{path.name}").hardlink_to(
-                shutil.copy(path, folder) if not copy else folder / path.name
-            )
+            shutil.copy(path, folder / f"{copy}_{path.name}")
     (folder / "recipe.toml").write_text("batch_size = 1024\nepochs = 1\n")
     options = [
         "--recipe",
@@ -125,7 +113,7 @@ if __name__ == "__main__":
     print(
         "| Command | Wall [s] | Processor [s] | Peak memory of a process [MB] |\n|---|---|---|---|"
     )
-    for part in (run, scale, train, train_large):
+    for part in (run, train, train_large):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(scratch))

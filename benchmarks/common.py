@@ -1,7 +1,10 @@
-"""Events and the yardstick for the benchmarks. They read ../shared, and want an idle machine."""
+"""Events and the yardstick for the benchmarks. docs/speed.md says where the events come from."""
 
+import os
 import time
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import awkward as ak
 import numpy as np
@@ -9,7 +12,13 @@ import onnxruntime
 import uproot
 from onnx import TensorProto, helper, numpy_helper
 
-SIMULATED = Path(__file__).resolve().parents[2] / "shared" / "data" / "simulated"
+DATA = Path(os.environ.get("TTONNX_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
+SIMULATED, R04 = DATA / "simulated", DATA / "r04"
+SOURCES = {
+    "ljets": SIMULATED / "test.root",
+    "hadronic": R04 / "test_hadronic.root",
+    "dilepton": R04 / "test_dilepton.root",
+}
 _PAPER_LAYERS = {
     4: (512, 256, 128, 64, 32),
     5: (512, 256, 128, 64, 32, 16),
@@ -28,15 +37,25 @@ def fastest(function, seconds=2.0, at_least=2):
     return min(times)
 
 
-def sample(n_events, kind="usual"):
-    """test.root's events, repeated. "12 jets" pools events; "unskimmed" fails nine in ten."""
-    with uproot.open(SIMULATED / "test.root") as file:
-        flat = file["Events"].arrays(filter_name="/^(?!n[A-Z]|GenPart)/")
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def sample(n_events, kind="usual", source=SOURCES["ljets"]):
+    """A file's events, repeated; all once for None. "12 jets" pools events; "unskimmed" fails nine in ten."""
+    with uproot.open(source) as file:
+        flat = file["Events"].arrays(filter_name="/^(?!n[A-Z])/")
     events = {
         name: flat[name]
         for name in ("run", "luminosityBlock", "event", "genWeight", "MET_pt", "MET_phi")
     }
-    for prefix in ("Jet", "Muon", "Electron"):
+    for prefix in ("Jet", "Muon", "Electron", *["GenPart"] * (n_events is None)):
         events[prefix] = ak.zip(
             {n.partition("_")[2]: flat[n] for n in flat.fields if n.startswith(prefix)}
         )
@@ -55,14 +74,17 @@ def sample(n_events, kind="usual"):
                 (ak.local_index(events[name]) < (2 if name == "Jet" else 0)) | ~fails
             ]
     return {
-        name: ak.to_packed(values[np.arange(n_events) % len(rows)])
+        name: ak.to_packed(values[np.arange(n_events or len(rows)) % len(rows)])
         for name, values in events.items()
     }
 
 
-def arguments(events):
+def arguments(events, channel="ljets"):
     """For `reconstruct`."""
-    lepton = ak.firsts(ak.concatenate([events["Muon"], events["Electron"]], axis=1))
+    if channel == "hadronic":
+        return {"jets": events["Jet"], "btag": events["Jet"].btag}
+    lepton = ak.concatenate([events["Muon"], events["Electron"]], axis=1)
+    lepton = ak.firsts(lepton) if channel == "ljets" else lepton
     met = ak.zip({"pt": events["MET_pt"], "phi": events["MET_phi"]})
     return {"jets": events["Jet"], "lepton": lepton, "met": met, "btag": events["Jet"].btag}
 

@@ -2,17 +2,15 @@
 
 import awkward as ak
 import numpy as np
-import uproot
 from common import SIMULATED, arguments, sample
 
 import ttonnx
-from ttonnx.permutations import ROLES
-from ttonnx.truth import agreement, find_partons, match, nearby_quarks
+from ttonnx.core.assignments import agreement
+from ttonnx.core.topology import LJETS
 
 table = np.loadtxt(SIMULATED / "klfitter.csv", int, delimiter=",", skiprows=1)
-tree = uproot.open(SIMULATED / "test.root")["Events"]
-partons = find_partons(tree.arrays(filter_name="GenPart_*", how=dict))[1]
-everything = arguments(sample(tree.num_entries))
+events = sample(None)
+everything = arguments(events)
 
 print("| Model | Jets | Events | Ours right | KLFitter right | Same choice |\n" + "|---" * 6 + "|")
 for fixed_mass, model in ((1, "likelihood"), (0, "likelihood-floating")):
@@ -23,17 +21,18 @@ for fixed_mass, model in ((1, "likelihood"), (0, "likelihood-floating")):
         second_tag = ak.fill_none(ak.pad_none(position[given["btag"]], 2)[:, 1], 99)
         order = ak.argsort(position - 100 * (given["btag"] & (position <= second_tag)))[:, :n_jets]
         given |= {name: given[name][order] for name in ("jets", "btag")}
-        chosen = ttonnx.reconstruct(**given, model=model).jet_index
-        dense = np.stack([given["jets"][f].to_numpy() for f in ("pt", "eta", "phi")], axis=2)
+        truth = ttonnx.match(given["jets"], events["GenPart"][rows[:, 0]])
+        positions = np.pad(order.to_numpy(), ((0, 0), (0, 1)), constant_values=-1)
         ours, true = (
-            np.take_along_axis(order.to_numpy(), index, axis=1)
-            for index in (
-                np.transpose([chosen[role].to_list() for role in ROLES]),
-                match(nearby_quarks(dense, partons[rows[:, 0]])),
+            np.take_along_axis(
+                positions,
+                np.transpose([ak.fill_none(each.jet_index[r], -1) for r in LJETS.roles]),
+                axis=1,
             )
+            for each in (ttonnx.reconstruct(**given, model=model), truth)
         )
         theirs = rows[:, 3:]
-        shares = [agreement(one, true)["all"] for one in (ours, theirs)]
-        shares.append(agreement(ours, theirs)["all"][theirs[:, 0] >= 0])
+        shares = [agreement(LJETS, one, true)["all"] for one in (ours, theirs)]
+        shares.append(agreement(LJETS, ours, theirs)["all"][theirs[:, 0] >= 0])
         cells = " | ".join(f"{100 * share.mean():.1f}" for share in shares)
         print(f"| `{model}` | {n_jets} | {len(rows):,} | {cells} |")

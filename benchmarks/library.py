@@ -1,4 +1,4 @@
-"""The speed of each Python interface: python benchmarks/library.py [headline]"""
+"""The speed of each Python interface: python benchmarks/library.py [headline|models|interfaces]"""
 
 import contextlib
 import io
@@ -14,14 +14,15 @@ import dask
 from coffea import processor
 from coffea.dataset_tools import apply_to_fileset
 from coffea.nanoevents import NanoAODSchema, NanoEventsFactory
-from common import Yardstick, arguments, fastest, sample, write
+from common import SOURCES, Yardstick, arguments, fastest, header, row, sample, write
 
 import ttonnx
-from ttonnx.catalog import DESCRIPTIONS
+from ttonnx.methods.registry import METHODS
 
 # The largest sample that each slow model is timed on
 LIMITS = dict.fromkeys(("4jet", "5jet", "6jet", "dnn", "blstm", "likelihood"), 10_000)
-LIMITS["likelihood-floating"] = 2000
+LIMITS |= {"likelihood-floating": 2000, "sonnenschein": 2000}
+LIMITS |= dict.fromkeys(("hadronic", "chi2-hadronic", "triplet-floating"), 100_000)
 CASES = [
     (100, "usual"),
     (2000, "usual"),
@@ -34,14 +35,9 @@ HEADLINE = [("triplet", 100_000, 1), ("triplet", 100_000, 2), ("triplet", 2000, 
 HEADLINE += [("dnn", 2000, 1), ("likelihood", 2000, 1)]
 
 
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def headline(yardstick, rounds=9):
+def headline(yardstick, rounds=5):
     """The two take turns, so that a drifting clock or a noisy neighbour touches both alike."""
-    row("Model", "Events", "Threads", "Events/s", "Yardstick, events/s", "Ratio")
-    row(*["---"] * 6)
+    header("Model", "Events", "Threads", "Events/s", "Yardstick, events/s", "Ratio")
     for model, size, threads in HEADLINE:
         given, bare, ours = arguments(sample(size)), [], []
         call = partial(ttonnx.reconstruct, **given, model=model, threads=threads)
@@ -53,14 +49,21 @@ def headline(yardstick, rounds=9):
 
 
 def models():
-    samples = [arguments(sample(*case)) for case in CASES]
+    samples = {
+        channel: [arguments(sample(*case, source), channel) for case in CASES]
+        for channel, source in SOURCES.items()
+    }
     print("\nreconstruct: events/s\n")
-    row("Model", *(f"{size:,}" + (f", {kind}" if kind != "usual" else "") for size, kind in CASES))
-    row(*["---"] * (len(CASES) + 1))
-    for model in DESCRIPTIONS:
+    header(
+        "Model", *(f"{size:,}" + (f", {kind}" if kind != "usual" else "") for size, kind in CASES)
+    )
+    for model, entry in METHODS.items():
         cells = []
-        for (size, kind), given in zip(CASES, samples, strict=True):
-            if size * {"usual": 1, "12 jets": 3, "unskimmed": 0.1}[kind] > LIMITS.get(model, 1e9):
+        for (size, kind), given in zip(CASES, samples[entry.channel], strict=True):
+            odd = kind != "usual" and entry.channel != "ljets"
+            if odd or size * {"usual": 1, "12 jets": 3, "unskimmed": 0.1}[kind] > LIMITS.get(
+                model, 1e9
+            ):
                 cells.append("")
                 continue
             repeats = 1 if model in LIMITS and size > 2000 else 3
@@ -68,7 +71,7 @@ def models():
             cells.append(f"{size / seconds:,.0f}")
         row(f"`{model}`", *cells)
     print()
-    for given in samples[3:5]:
+    for given in samples["ljets"][3:5]:
         tracemalloc.start()
         result = ttonnx.reconstruct(**given)
         held, peak = tracemalloc.get_traced_memory()
@@ -78,7 +81,7 @@ def models():
 
 def interfaces(folder):
     print("\nMilliseconds for each call, with triplet\n")
-    row(
+    header(
         "Events",
         "reconstruct",
         "attach, loaded",
@@ -86,7 +89,6 @@ def interfaces(folder):
         "Runner, with reading",
         "apply_to_fileset, with reading",
     )
-    row(*["---"] * 6)
     for size, kind in [CASES[i] for i in (0, 2, 4, 5, 6)]:
         columns = sample(size, kind)
         given, path = arguments(columns), str(write(folder / f"{size}{kind}.root", columns))
@@ -112,8 +114,11 @@ def interfaces(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    headline(Yardstick())
-    if sys.argv[1:] != ["headline"]:
+    parts = sys.argv[1:] or ["headline", "models", "interfaces"]
+    if "headline" in parts:
+        headline(Yardstick())
+    if "models" in parts:
         models()
+    if "interfaces" in parts:
         with tempfile.TemporaryDirectory() as scratch:
             interfaces(Path(scratch))

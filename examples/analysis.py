@@ -68,7 +68,8 @@ def main():
     parser.add_argument("files", nargs="+")
     parser.add_argument("-o", "--output", default="top_mass.png")
     arguments = parser.parse_args()
-    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    # Without credentials, the cluster would run code for anyone on this machine.
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "security": True}
     with Client(n_workers=2, threads_per_worker=1, **local) as client:
         client.run(setattr, NanoAODSchema, "warn_missing_crossrefs", False)
         executor = processor.DaskExecutor(client=client, status=False)

@@ -3,7 +3,10 @@
 python examples/onnxruntime_only.py models/triplet.onnx
 """
 
+import os
 import sys
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before onnxruntime starts
 
 import numpy as np
 import onnxruntime

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import awkward as ak
@@ -11,6 +12,11 @@ import uproot
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples" / "ttbar.root"
+CHANNELS = {
+    "ljets": ROOT / "tests" / "data" / "ljets.root",
+    "hadronic": ROOT / "examples" / "hadronic.root",
+    "dilepton": ROOT / "examples" / "dilepton.root",
+}
 ROLES = ("b_had", "b_lep", "q1", "q2")
 TTONNX = [sys.executable, "-m", "ttonnx"]
 
@@ -36,6 +42,42 @@ def read_collections(path=EXAMPLE, stop=None):
     return flat | collections
 
 
+def arguments_of(events, channel="ljets"):
+    """`reconstruct`'s, from `read_collections`."""
+    arguments = {"jets": events["Jet"][["pt", "eta", "phi", "mass"]], "btag": events["Jet"].btag}
+    if channel == "hadronic":
+        return arguments
+    fields = ["pt", "eta", "phi", "charge"]
+    lepton = ak.concatenate([events["Muon"][fields], events["Electron"][fields]], axis=1)
+    met = ak.zip({"pt": events["MET_pt"], "phi": events["MET_phi"]})
+    return arguments | {"lepton": lepton, "met": met}
+
+
+def changed(events, collection, **fields):
+    """`read_collections` with other values for some fields; None removes one."""
+    old = dict(zip(events[collection].fields, ak.unzip(events[collection]), strict=True))
+    return events | {collection: ak.zip({k: v for k, v in (old | fields).items() if v is not None})}
+
+
+def rows(events, chosen):
+    return {name: values[chosen] for name, values in events.items()}
+
+
+def flat(array, missing=np.nan):
+    return np.ma.filled(ak.to_numpy(array), missing)
+
+
+def width(errors):
+    return np.diff(np.nanquantile(errors, [0.16, 0.84]))[0] / 2
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 def write_events(path, branches, basket=None):
     size = len(branches["Jet"])
     with uproot.recreate(path) as file:
@@ -54,9 +96,9 @@ def nanoevents(path=EXAMPLE, mode="virtual", **options):
     return NanoEventsFactory.from_root({str(path): tree}, mode=mode, **options).events()
 
 
-def indices(tops):
-    """[events, 4] jet indices, -1 where there is no answer."""
-    return np.stack([ak.to_numpy(ak.fill_none(tops.jet_index[role], -1)) for role in ROLES], axis=1)
+def indices(tops, roles=ROLES):
+    """[events, roles] jet indices, -1 where there is no answer."""
+    return np.stack([ak.to_numpy(ak.fill_none(tops.jet_index[role], -1)) for role in roles], axis=1)
 
 
 def same(one, other):

@@ -53,7 +53,7 @@ def chi2(assignment, jets, w_lep):
 
 
 def match(jets, quarks):
+    """Each quark's jet, or -1."""
     near = [[four_vector(j).deltaR(four_vector(q)) < 0.3 for j in jets] for q in quarks]
-    found = [row.index(True) for row in near if sum(row) == 1]
-    unique = len(found) == 4 and all(sum(row[j] for row in near) == 1 for j in found)
-    return found if unique else [-1] * 4
+    found = [row.index(True) if sum(row) == 1 else -1 for row in near]
+    return [j if j >= 0 and sum(row[j] for row in near) == 1 else -1 for j in found]

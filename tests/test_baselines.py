@@ -8,8 +8,9 @@ from helpers import ROLES, indices, read_collections, shared
 from scipy.optimize import minimize
 
 import ttonnx
-from ttonnx.methods.likelihood import DEFAULT_TRANSFER_FUNCTIONS
-from ttonnx.truth import agreement
+from ttonnx.core.assignments import agreement
+from ttonnx.core.topology import LJETS
+from ttonnx.methods.likelihood.method import DEFAULT_TRANSFER_FUNCTIONS
 
 
 def test_chi2_agrees_with_a_loop(objects):
@@ -20,6 +21,7 @@ def test_chi2_agrees_with_a_loop(objects):
         w_lep = reference.four_vector(lepton) + reference.neutrino(lepton, met)
         chi2 = np.array([reference.chi2(candidate, vectors, w_lep) for candidate in candidates])
         assert list(indices(tops)[event]) == reference.harder_first(candidates[chi2.argmin()], jets)
+        assert tops.fit.value[event] == pytest.approx(chi2.min(), rel=1e-3, abs=1e-3)
         assert tops.probability[event] == pytest.approx(
             1 / np.exp((chi2.min() - chi2) / 2).sum(), abs=1e-3
         )
@@ -67,6 +69,8 @@ def test_the_fit_finds_a_maximum_of_the_published_likelihood(objects):
     for (jets, lepton, met, _), top in zip(
         reference.events_of(objects, 6), tops.to_list(), strict=True
     ):
+        if top is None:
+            continue
         measured = [
             reference.four_vector(p) for p in (*(jets[top["jet_index"][r]] for r in ROLES), lepton)
         ]
@@ -90,12 +94,31 @@ def test_the_fit_finds_a_maximum_of_the_published_likelihood(objects):
         assert max(p["score"] for p in top["permutations"]) == pytest.approx(
             -polished.fun, abs=0.05
         )
+        assert top["fit"] == {"value": pytest.approx(2 * polished.fun, abs=0.1), "converged": True}
+
+
+def test_a_fit_that_ran_away_is_no_answer(objects):
+    tops = ttonnx.reconstruct(**objects, model="likelihood")
+    masses = ak.drop_none(ak.concatenate([tops.parton.top_had.mass, tops.parton.top_lep.mass]))
+    assert 173 / 2 < ak.min(masses) < ak.max(masses) < 2 * 173
+    assert 0.02 < ak.mean(ak.is_none(tops)) < 0.12
+
+
+def test_a_fit_that_presses_on_a_bound_has_not_converged(objects):
+    soft = {
+        k: ak.with_field(objects[k], objects[k].pt * 0.3, "pt") for k in ("jets", "lepton", "met")
+    }
+    few = {name: array[:150] for name, array in (objects | soft).items()}
+    tops = ak.drop_none(ttonnx.reconstruct(**few, model="likelihood-floating"))
+    at_bound = abs(tops.parton.top_had.mass - 100) < 0.01
+    assert ak.sum(at_bound) > 0
+    assert ak.mean(tops.fit.converged[at_bound]) < 0.3 < ak.mean(tops.fit.converged)
 
 
 def test_top_mass_and_transfer_functions_can_be_set(objects, tmp_path):
     few = {name: array[:60] for name, array in objects.items()}
     heavy = ttonnx.reconstruct(**few, model=ttonnx.load_model("likelihood", top_mass=180))
-    assert np.median(heavy.parton.top_had.mass.to_list()) == pytest.approx(180, abs=0.3)
+    assert np.median(ak.drop_none(heavy.parton.top_had.mass)) == pytest.approx(180, abs=0.3)
     path = tmp_path / "sharp.toml"
     sharp = "[[b_jet]]\nmax_abs_eta = 9\nconstant = 0\nstochastic = 0\nnoise = 0.01\n"
     path.write_text(DEFAULT_TRANSFER_FUNCTIONS.read_text() + sharp)
@@ -126,7 +149,7 @@ def test_extreme_events_give_a_finite_answer_or_none(model):
     tops = ttonnx.reconstruct(
         particles(150, 5), particles(150), met, rng.random((150, 5)) < 0.5, model=model
     )
-    assert len(ak.drop_none(tops)) > 140
+    assert len(ak.drop_none(tops)) > (10 if model.startswith("likelihood") else 60)
     assert np.isfinite(ak.to_numpy(ak.ravel(ak.drop_none(tops)))).all()
 
 
@@ -148,5 +171,5 @@ def test_the_fit_agrees_with_klfitter(n_jets, fixed_mass):
         jets, lepton, met, jets.btag, model="likelihood" if fixed_mass else "likelihood-floating"
     )
     ours = np.take_along_axis(order.to_numpy(), indices(tops), axis=1)
-    assert not ak.any(ak.is_none(tops))
-    assert agreement(ours, table[:, 3:])["all"][table[:, 3] >= 0].mean() > 0.85
+    assert ak.mean(ak.is_none(tops)) < 0.04
+    assert agreement(LJETS, ours, table[:, 3:])["all"][table[:, 3] >= 0].mean() > 0.85

@@ -1,26 +1,19 @@
 """`ttonnx run` on real worker processes, on loopback, and under interruption."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 
 import awkward as ak
 import pytest
-from helpers import EXAMPLE, TTONNX, invoke, nanoevents, same, ttonnx_cli
+from helpers import EXAMPLE, TTONNX, invoke, nanoevents, same, ttonnx_cli, wait_for
 
 import ttonnx
-from ttonnx.catalog import SHIPPED
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+from ttonnx.methods.registry import SHIPPED
 
 
 def partial_size(folder):
@@ -82,13 +75,58 @@ def test_a_killed_worker_costs_no_row(tmp_path):
     assert same(rows.TTbar, events.TTbar)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_leaves_nothing(tmp_path, stop):
-    command = [*TTONNX, "run", EXAMPLE, "-o", tmp_path / "tops.parquet", "--chunk-size", "2"]
+@pytest.mark.parametrize(
+    ("stop", "workers"), [(signal.SIGINT, 1), (signal.SIGTERM, 1), (signal.SIGINT, 2)]
+)
+def test_an_interrupted_run_leaves_nothing(tmp_path, stop, workers):
+    psutil = pytest.importorskip("psutil")
+    command = [
+        *TTONNX,
+        "run",
+        EXAMPLE,
+        "-o",
+        tmp_path / "tops.parquet",
+        "--chunk-size",
+        "2",
+        "--workers",
+        str(workers),
+    ]
+    options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
     with subprocess.Popen(
-        command, stderr=subprocess.DEVNULL, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL)
+        command, preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL), **options
     ) as job:
         wait_for(lambda: partial_size(tmp_path) > 10_000)
-        job.send_signal(stop)
-        assert job.wait(60) != 0
+        children = psutil.Process(job.pid).children(recursive=True)
+        os.killpg(job.pid, stop)  # as the terminal does
+        lines = job.communicate(timeout=60)[1].splitlines()
+    assert job.returncode == 128 + stop
+    assert not [
+        line
+        for line in lines
+        if not line.startswith(("Selection", "Reconstructing", "Error: interrupted"))
+    ]
     assert not list(tmp_path.iterdir())
+    assert not psutil.wait_procs(children, 30)[1] or all(
+        each.status() == "zombie" for each in children if each.is_running()
+    )
+
+
+def test_local_workers_obey_only_those_with_the_credentials():
+    distributed = pytest.importorskip("distributed")
+    from ttonnx.jobs.cluster import Place, executor
+
+    with executor(Place(workers=2), "shared") as pool:
+        assert list(pool.in_order(os.path.join, ["a", "b"])) == ["shared/a", "shared/b"]
+        client = pool._client
+        assert client.run(os.getenv, "ORT_DISABLE_TELEMETRY") == dict.fromkeys(
+            client.nthreads(), "1"
+        )
+        assert all(
+            address.startswith("tls://127.0.0.1")
+            for address in (client.scheduler.address, *client.nthreads())
+        )
+        with pytest.raises(OSError, match="TLS certificate does not match"):
+            stranger = distributed.Security.temporary()
+            distributed.Client(
+                client.scheduler.address, security=stranger, timeout=2, set_as_default=False
+            )

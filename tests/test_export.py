@@ -1,41 +1,43 @@
 """Keras against ONNX, and the export command."""
 
 import json
+import shutil
 
 import awkward as ak
 import numpy as np
 import pytest
 import reference
-from helpers import indices, invoke
+from helpers import EXAMPLE, indices, invoke
 
 import ttonnx
+from ttonnx.methods.registry import SHIPPED
 
 onnx = pytest.importorskip("onnx")
-weights = pytest.importorskip("ttonnx.training.weights")
+weights = pytest.importorskip("ttonnx.training.fitting.weights")
+default_inputs = pytest.importorskip("ttonnx.training.export.graph").default_inputs
 
 
 def keras_choice(network, jets, lepton, met, tags):
     """One event, and for the paper's networks one permutation, at a time."""
-    order = reference.paper_order(jets, tags)[: network.max_jets]
+    order = reference.paper_order(jets, tags)[: network.spec.jets.most]
     table = np.float32([[*jet.values(), tag] for jet, tag in zip(jets, tags, strict=True)])
     event = (
         np.float32([[lepton["pt"], lepton["eta"], lepton["phi"]]]),
         np.float32([[met["pt"], met["phi"]]]),
     )
-    if network.has_confidence:
-        return [order[i] for i in network.infer(table[order][None], *event)["jet_index"][0]], None
+
+    def infer(rows):
+        inputs = dict(zip(("jets", "lepton", "met"), (table[rows][None], *event), strict=True))
+        return network.infer(inputs | default_inputs(network))
+
+    if "confidence" in network.spec.outputs:
+        found = infer(order)
+        return [order[i] for i in found["jet_index"][0]], float(found["probability"][0])
     candidates, outputs = reference.assignments(order), []
     for candidate in candidates:
-        permuted = table[[*candidate, *(jet for jet in order if jet not in candidate)]]
-        outputs.append(
-            1
-            / (
-                1
-                + np.exp(
-                    -float(network.predict_on_batch((permuted[None, None], *event))["scores"][0, 0])
-                )
-            )
-        )
+        # The first row of the scores is that of the jets as they stand.
+        scores = infer([*candidate, *(jet for jet in order if jet not in candidate)])["scores"]
+        outputs.append(np.exp(float(scores[0, 0])))
     return reference.harder_first(candidates[np.argmax(outputs)], jets), max(outputs) / sum(outputs)
 
 
@@ -45,13 +47,14 @@ def keras_choice(network, jets, lepton, met, tags):
 def test_a_loop_through_keras_chooses_the_same_jets(objects, model, count):
     (network,) = weights.load_trained(model).networks()
     enough = {
-        name: array[ak.num(objects["jets"]) >= network.min_jets] for name, array in objects.items()
+        name: array[ak.num(objects["jets"]) >= max(network.spec.jets.fewest, 4)]
+        for name, array in objects.items()
     }
     tops = ttonnx.reconstruct(**enough, model=model)
     for row, event in enumerate(reference.events_of(enough, count)):
         jets, probability = keras_choice(network, *event)
         assert list(indices(tops)[row]) == jets
-        assert probability is None or tops.probability[row] == pytest.approx(probability, abs=1e-3)
+        assert tops.probability[row] == pytest.approx(probability, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,7 @@ def test_blstm_exports_as_native_lstm_operators(objects, tmp_path):
 
 
 def test_a_graph_that_disagrees_with_keras_is_not_written(tmp_path, monkeypatch):
-    from ttonnx.training import export
+    from ttonnx.training.export import command as export
 
     def convert_badly(networks):
         model = convert(networks)
@@ -131,3 +134,21 @@ def test_what_cannot_be_exported_is_named(tmp_path):
     )
     (tmp_path / weights.WEIGHTS_FILE).write_text("damaged")
     invoke("export", "--model", tmp_path, "-o", tmp_path / "x.onnx", fails=[weights.WEIGHTS_FILE])
+
+
+def test_only_a_model_is_replaced(tmp_path):
+    events = shutil.copy(EXAMPLE, tmp_path / "events.root")
+    invoke("export", "--model", "4jet", "-o", events, fails=["events.root"])
+    assert events.read_bytes() == EXAMPLE.read_bytes()
+    again = shutil.copy(SHIPPED / "5jet.onnx", tmp_path / "mine.onnx")
+    invoke("export", "--model", "4jet", "-o", again)
+    assert ttonnx.load_model(again).spec.name == "4jet"
+
+
+@pytest.mark.parametrize("model", ["triplet", "triplet-floating", "hadronic", "dilepton"])
+def test_a_shipped_graph_is_that_of_the_shipped_weights(model):
+    from ttonnx.training.export.command import disagreement
+
+    trained = weights.load_trained(model)
+    shipped = ttonnx.load_model(model)
+    assert disagreement(shipped, trained.networks(), trained) is None

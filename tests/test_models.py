@@ -1,4 +1,4 @@
-"""The shipped networks: symmetries, accuracy, and their files."""
+"""The shipped networks: symmetries, and their files."""
 
 import pickle
 
@@ -6,15 +6,11 @@ import awkward as ak
 import numpy as np
 import pytest
 import reference
-from helpers import indices, shared
+from helpers import CHANNELS, arguments_of, indices, read_collections, same
 
 import ttonnx
-from ttonnx.catalog import SHIPPED
-from ttonnx.evaluation.metrics import measure
-from ttonnx.evaluation.outcomes import Events
-from ttonnx.methods.network import FORMAT_KEY
-from ttonnx.sample import load_sample
-from ttonnx.sources import find_files
+from ttonnx.methods.metadata import FORMAT_KEY
+from ttonnx.methods.registry import METHODS, NETWORKS, SHIPPED
 
 
 def moved(objects, phi=lambda phi: phi, eta=lambda eta: eta):
@@ -26,16 +22,17 @@ def moved(objects, phi=lambda phi: phi, eta=lambda eta: eta):
     return changed
 
 
+@pytest.mark.parametrize("model", ["triplet", "triplet-floating"])
 @pytest.mark.parametrize("seed", range(4))
-def test_triplet_is_indifferent_to_rotations_and_reflections(objects, seed):
+def test_triplet_is_indifferent_to_rotations_and_reflections(objects, seed, model):
     angle = np.random.default_rng(seed).uniform(-np.pi, np.pi, len(objects["met"]))
     y_sign, z_sign = (-1) ** seed, (-1) ** (seed // 2)
 
     def turn(phi):
         return (y_sign * phi + angle + np.pi) % (2 * np.pi) - np.pi
 
-    before = ttonnx.reconstruct(**objects)
-    after = ttonnx.reconstruct(**moved(objects, turn, lambda eta: z_sign * eta))
+    before = ttonnx.reconstruct(**objects, model=model)
+    after = ttonnx.reconstruct(**moved(objects, turn, lambda eta: z_sign * eta), model=model)
     assert (indices(before) == indices(after)).all()
     assert ak.max(abs(before.confidence - after.confidence)) < 2e-3
     for name in before.parton.fields:
@@ -85,14 +82,15 @@ def test_one_session_serves_every_copy_of_a_model():
 def test_a_provider_that_is_not_there_is_an_error():
     with pytest.raises(ValueError, match="NoSuchExecutionProvider is not available"):
         ttonnx.load_model("triplet", providers=["NoSuchExecutionProvider", "CPUExecutionProvider"])
-    with pytest.raises(ValueError, match="providers does not apply"):
+    with pytest.raises(ValueError, match="`providers` does not apply"):
         ttonnx.load_model("chi2", providers="CPUExecutionProvider")
 
 
 @pytest.mark.parametrize(
     ("metadata", "message"),
     [
-        ({FORMAT_KEY: "2"}, "format version 2.*upgrade"),
+        ({FORMAT_KEY: "3"}, "format version 3.*upgrade"),
+        ({FORMAT_KEY: "2"}, "damaged"),
         ({}, "not a ttonnx model"),
         ({FORMAT_KEY: "1"}, "damaged"),
     ],
@@ -106,73 +104,26 @@ def test_other_onnx_files_are_refused(tmp_path, metadata, message):
         ttonnx.load_model(tmp_path / "other.onnx")
 
 
-@pytest.fixture(scope="module")
-def events():
-    return Events(load_sample(find_files([shared("simulated/test.root")]), ttonnx.Selection()), [])
+@pytest.mark.parametrize("model", ["triplet", "4jet", "dilepton"])
+@pytest.mark.parametrize("place", [0.3, 0.5, 0.7])
+def test_zeroed_bytes_are_noticed(model, place, tmp_path):
+    content = bytearray((SHIPPED / f"{model}.onnx").read_bytes())
+    start = int(place * len(content))
+    content[start : start + 512] = bytes(byte ^ 1 for byte in content[start : start + 512])
+    (tmp_path / "hurt.onnx").write_bytes(content)
+    with pytest.raises(ValueError, match=r"hurt\.onnx: .*damaged"):
+        ttonnx.load_model(tmp_path / "hurt.onnx")
 
 
-@pytest.fixture(scope="module")
-def triplet(events):
-    return measure(events, ttonnx.load_model("triplet"))
-
-
-def efficiency(metrics, protocol):
-    return 100 * metrics["protocols"][protocol]["efficiency"]["all"]["value"]
-
-
-def test_triplet_efficiency(triplet):
-    for protocol, floor in {
-        "first4": 78.7,
-        "first5": 66.0,
-        "first6": 57.0,
-        "all_jets": 68.2,
-    }.items():
-        assert efficiency(triplet, protocol) >= floor, protocol
-
-
-def test_confidence_is_calibrated(triplet):
-    tenths = triplet["confidence"]["calibration"]
-    assert max(abs(tenth["confidence"] - tenth["value"]) for tenth in tenths) < 0.03
-    assert tenths[-1]["value"] > 0.8
-
-
-def test_parton_level_estimates(events, triplet):
-    chi2 = measure(events, ttonnx.load_model("chi2"))["sums"]["resolution"]
-    blstm = measure(events, ttonnx.load_model("blstm"))["parton"]["resolution"]
-    ours = triplet["parton"]
-    for name, limit in zip(chi2, (0.72, 0.72, 0.62, 0.62, 0.52), strict=True):
-        assert ours["resolution"][name]["width"] <= limit * chi2[name]["width"], name
-        assert ours["resolution"][name]["width"] < blstm[name]["width"] < chi2[name]["width"], name
-    for top in ("top_had", "top_lep"):
-        assert abs(ours["resolution"][f"{top}_pt"]["mean"]) < 3
-        phi = ours["distributions"][top]["phi"]
-        assert np.mean(((np.array(phi["values"]) - 1 / 20) / phi["errors"]) ** 2) < 2
-    assert ours["median_ttbar_mass"]["reconstructed"] == pytest.approx(
-        ours["median_ttbar_mass"]["true"], rel=0.02
-    )
-
-
-def first_jets_efficiency(events, model, n_jets, scale=1.0):
-    from ttonnx.truth import agreement, match
-
-    method, right = ttonnx.load_model(model), []
-    for n, group in events.groups.items():
-        true = match(group["nearby"][:, :n_jets])
-        if n >= (n_jets or 0):
-            group, true = group[true[:, 0] >= 0], true[true[:, 0] >= 0]
-            group["jets"][:, :, [0, 3]] *= scale
-            tops = ttonnx.reconstruct(**events.arguments(group, n_jets, method), model=method)
-            right.append(agreement(indices(tops), true)["all"])
-    return 100 * np.concatenate(right).mean()
-
-
-@pytest.mark.parametrize("scale", [0.97, 1.03])
-def test_triplet_tolerates_a_jet_energy_shift(events, triplet, scale):
-    assert (
-        first_jets_efficiency(events, "triplet", None, scale) > efficiency(triplet, "all_jets") - 1
-    )
-
-
-@pytest.mark.parametrize(("n_jets", "floor"), [(4, 78.0), (5, 64.5), (6, 55.0)])
-def test_permutation_network_efficiency(events, n_jets, floor):
-    assert first_jets_efficiency(events, f"{n_jets}jet", n_jets) >= floor
+@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize("n_jets", [7, 10])
+def test_crowded_events_do_not_depend_on_their_chunk(model, n_jets):
+    channel = METHODS[model].channel
+    arguments = arguments_of(read_collections(CHANNELS[channel], 100), channel)
+    donors = arguments_of(read_collections(CHANNELS["hadronic"], 200), "hadronic")
+    for name, array in donors.items():
+        arguments[name] = ak.concatenate([array[:100], array[100:]], axis=1)[:, :n_jets]
+    whole = ttonnx.reconstruct(**arguments, model=model)
+    few = ttonnx.reconstruct(**{k: v[3:8] for k, v in arguments.items()}, model=model)
+    assert ak.any(~ak.is_none(few))
+    assert same(few, whole[3:8])

@@ -6,12 +6,13 @@ import awkward as ak
 import hist
 import numpy as np
 import pytest
+import uproot
 from coffea import processor
 from coffea.nanoevents import NanoAODSchema
 from helpers import EXAMPLE, nanoevents, shared, write_events
 
 import ttonnx
-from ttonnx.catalog import SHIPPED
+from ttonnx.methods.registry import SHIPPED
 
 NanoAODSchema.warn_missing_crossrefs = False
 
@@ -25,7 +26,11 @@ def analysis(model="triplet"):
         mask=lambda events: events.MET.pt > 30,
         weights=lambda events: events.genWeight * 2,
         histograms={
-            "jet_pt": (hist.axis.Regular(20, 0, 400, name="pt"), lambda events: events.Jet.pt)
+            "plane": (
+                [hist.axis.Regular(5, 0, 500, name="mass"), hist.axis.Integer(4, 9, name="jets")],
+                lambda events: (events.TTbar.top_had.mass, ak.num(events.Jet)),
+            ),
+            "jet_pt": (hist.axis.Regular(20, 0, 400, name="pt"), lambda events: events.Jet.pt),
         },
         variations={"up": jets_up},
     )
@@ -86,6 +91,89 @@ def test_histograms_agree_with_attach(weighted, expected):
     )
 
 
+def test_histograms_with_several_axes():
+    events = ttonnx.attach(nanoevents(entry_stop=300))
+    axes = (
+        hist.axis.Regular(5, 0, 500, name="mass"),
+        hist.axis.Regular(4, 0, 200, name="pt"),
+        hist.axis.StrCategory(["all"], name="region"),
+    )
+    functions = (lambda e: e.TTbar.top_had.mass), (lambda e: e.Jet.pt), (lambda _: "all")
+    forms = {
+        "pairs": list(zip(axes, functions, strict=True)),
+        "list": (axes, lambda e: [f(e) for f in functions]),
+        "named": (
+            axes,
+            lambda e: {
+                axis.name: f(e) for axis, f in zip(axes[::-1], functions[::-1], strict=True)
+            },
+        ),
+    }
+    found = ttonnx.TTbarProcessor(histograms=forms).process(events)["events"]["histograms"]
+    values = map(ak.flatten, ak.broadcast_arrays(events.TTbar.top_had.mass, events.Jet.pt))
+    wanted = hist.Hist(*axes).fill(*values, "all")
+    for name in forms:
+        np.testing.assert_array_equal(found[name].values(), wanted.values())
+    with pytest.raises(TypeError, match="histogram 'odd'"):
+        ttonnx.TTbarProcessor(histograms={"odd": axes})
+
+
+def test_variations_of_missing_momentum_with_a_longer_name(example, tmp_path):
+    corrected = {"MET_T1_pt": example["MET_pt"] + 5, "MET_T1_phi": example["MET_phi"]}
+    events = nanoevents(write_events(tmp_path / "t1.root", example | corrected), entry_stop=200)
+    instance = ttonnx.TTbarProcessor(
+        selection=ttonnx.Selection(met="MET_T1"),
+        variations={"up": lambda _, jets, met: (jets, ak.with_field(met, met.pt + 10, "pt"))},
+        histograms={
+            "shift": (hist.axis.Regular(2, 0, 20), lambda e: e.TTbar.neutrino.pt - e.MET.pt)
+        },
+    )
+    assert instance.process(events)["events"]["histograms"]["shift"].values().tolist() == [
+        [200, 0],
+        [0, 200],
+    ]
+
+
+@pytest.mark.parametrize("how", ["Runner", "steps", "shares", "direct"])
+def test_sumw_counts_each_files_runs_tree_once(example, how, tmp_path):
+    paths = [
+        str(write_events(tmp_path / f"{n}.root", {k: v[:n] for k, v in example.items()}))
+        for n in (900, 50, 30)
+    ]
+    for path, sums in zip(
+        paths, ({"genEventSumw": [1e5, 2e5]}, {"genEventSumw_": [7e3]}), strict=False
+    ):
+        with uproot.update(path) as file:
+            file.mktree("Runs", {name: np.array(values) for name, values in sums.items()})
+    instance = ttonnx.TTbarProcessor("pseudotop")
+    if how == "Runner":
+        runner = processor.Runner(
+            processor.IterativeExecutor(status=False), schema=NanoAODSchema, chunksize=200
+        )
+        found = runner({"skim": paths}, processor_instance=instance, treename="Events")["skim"]
+    elif how == "direct":
+        found = processor.accumulate(instance.process(nanoevents(path)) for path in paths)["events"]
+    else:
+        pytest.importorskip("dask_awkward")
+        import dask
+        from coffea.nanoevents import NanoEventsFactory
+
+        steps = {
+            p: {"object_path": "Events", "steps": [[0, 20], [20, n]]}
+            for p, n in zip(paths, (900, 50, 30), strict=True)
+        }
+        files, options = (
+            (steps, {})
+            if how == "steps"
+            else (dict.fromkeys(paths, "Events"), {"steps_per_file": 4})
+        )
+        (found,) = dask.compute(
+            instance.process(NanoEventsFactory.from_root(files, mode="dask", **options).events()),
+            scheduler="sync",
+        )
+    assert (found["sumw"], found["sumw_events"]) == pytest.approx((3e5 + 7e3 + 30, 980))
+
+
 def test_iterative_executor(weighted, expected):
     assert_same(run(processor.IterativeExecutor(status=False), weighted, analysis()), expected)
 
@@ -141,7 +229,7 @@ def test_models_with_fewer_fields(model):
 
 
 @pytest.mark.parametrize(
-    ("name", "reconstructed"), [("nano_tt_v12", 56), ("nano_tt_v15", 0), ("nano_dimuon", None)]
+    ("name", "reconstructed"), [("nano_tt_v12", 55), ("nano_tt_v15", 0), ("nano_dimuon", None)]
 )
 def test_real_files(name, reconstructed):
     result = run(

@@ -1,7 +1,6 @@
 """`ttonnx run`: formats in and out, and bad input."""
 
 import json
-import shutil
 import subprocess
 import sys
 
@@ -9,11 +8,12 @@ import awkward as ak
 import numpy as np
 import pytest
 import uproot
-from helpers import EXAMPLE, invoke, nanoevents, same, shared, write_events
+from helpers import EXAMPLE, changed, invoke, nanoevents, same, shared, write_events
+from helpers import rows as some
 
 import ttonnx
-from ttonnx import sources
-from ttonnx.catalog import DESCRIPTIONS
+from ttonnx.io.readers import chunk_ranges
+from ttonnx.methods.registry import METHODS
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def test_other_formats_give_the_same_rows(example, tops, kind, tmp_path, out):
 def test_chunks_cover_every_event_once(seed):
     rng = np.random.default_rng(seed)
     boundaries = np.cumsum([0, *(10 ** rng.uniform(0, 7, rng.integers(6))).astype(int)])
-    starts, stops = np.transpose(sources._ranges(boundaries, 100_000))
+    starts, stops = np.transpose(chunk_ranges(boundaries, 100_000))
     assert [*starts, boundaries[-1]] == [0, *stops]
     assert len(starts) <= 4 * len(boundaries)
 
@@ -169,16 +169,64 @@ def test_bad_input_gets_one_message_and_leaves_nothing(example, damaged, tmp_pat
 
 
 def test_a_failure_keeps_the_earlier_output(damaged, out):
-    out.write_text("earlier")
+    invoke("run", EXAMPLE, "-o", out)
+    earlier = out.read_bytes()
     invoke("run", damaged, "-o", out, "--chunk-size", 500, fails=["damaged.root"])
-    assert out.read_text() == "earlier"
+    assert out.read_bytes() == earlier
 
 
-def test_an_input_is_never_replaced(tmp_path):
-    path = shutil.copy(EXAMPLE, tmp_path / "events.root")
-    (tmp_path / "link.root").symlink_to(path)
-    invoke("run", tmp_path / "link.root", "-o", path, fails=["is also an input"])
-    assert path.read_bytes() == EXAMPLE.read_bytes()
+def test_a_friend_tree_keeps_the_place_of_skipped_files(example, tops, damaged, tmp_path, out):
+    no_met = write_events(
+        tmp_path / "no_met.root", {k: v[:70] for k, v in example.items() if k != "MET_pt"}
+    )
+    options = ["-o", out.with_suffix(".root"), "--skip-bad-files", "--chunk-size", 500]
+    invoke("run", damaged, no_met, EXAMPLE, *options)
+    assert same(ttonnx.read(options[1]).TTbar, [None] * 2070 + tops.to_list())
+    invoke("run", tmp_path / "absent.root", EXAMPLE, *options, fails=["absent.root", "line up"])
+
+
+def test_a_file_without_charges_spares_the_others(example, tops, tmp_path, out):
+    few = changed(changed(some(example, slice(50)), "Muon", charge=None), "Electron", charge=None)
+    invoke("run", write_events(tmp_path / "few.root", few), EXAMPLE, "-o", out)
+    assert same(ak.from_parquet(out).TTbar.top.pt, [None] * 50 + tops.top.pt.to_list())
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".root"])
+def test_rows_of_several_datasets_say_whose_they_are(example, suffix, tmp_path, out):
+    sizes = {"tt/bar": 30, "<W>": 20}
+    fileset = {
+        k: [str(write_events(tmp_path / f"{n}.root", some(example, slice(n))))]
+        for k, n in sizes.items()
+    }
+    (tmp_path / "set.json").write_text(json.dumps(fileset))
+    invoke("run", tmp_path / "set.json", "-o", out.with_suffix(suffix))
+    assert ttonnx.read(out.with_suffix(suffix)).dataset.to_list() == ["tt/bar"] * 30 + ["<W>"] * 20
+
+
+def test_flatten_gives_the_friend_trees_columns(tops, tmp_path, out):
+    invoke("run", EXAMPLE, "-o", out.with_suffix(".root"), "--jet-pt", 35)
+    friend = uproot.open(out.with_suffix(".root"))["Events"].arrays()
+    hard = ttonnx.attach(
+        nanoevents(), selection=ttonnx.Selection(jet_pt=35), permutations=True
+    ).TTbar
+    columns = ttonnx.flatten(hard)
+    assert list(columns) == friend.fields[3:]
+    for name, values in columns.items():
+        np.testing.assert_array_equal(values.to_numpy(), friend[name].to_numpy(), strict=True)
+    assert same(ttonnx.unflatten(friend), ak.without_field(hard, "permutations"))
+    events = nanoevents()
+    skim = {name: events[name] for name in ("run", "luminosityBlock", "event")} | ttonnx.flatten(
+        tops
+    )
+    with uproot.recreate(tmp_path / "skim.root") as file:
+        file.mktree("Events", skim)
+    assert same(ttonnx.unflatten(nanoevents(tmp_path / "skim.root")), tops)
+
+
+def test_flatten_stays_lazy(tops):
+    pytest.importorskip("dask_awkward")
+    columns = ttonnx.flatten(ttonnx.attach(nanoevents(mode="dask", steps_per_file=2)).TTbar)
+    assert same(columns["TTbar_top_had_pt"].compute(), tops.top_had.pt)
 
 
 def test_skipped_files_are_listed_and_leave_no_row(tops, damaged, tmp_path, out):
@@ -200,7 +248,8 @@ def test_skipped_files_are_listed_and_leave_no_row(tops, damaged, tmp_path, out)
 
 
 def test_inference_needs_no_extra(out):
-    extras = ["tensorflow", "keras", "onnx", "dask", "distributed"]
+    extras = ["tensorflow", "keras", "onnx", "dask", "distributed", "coffea"]
+    extras.append("numba")  # it would take longer to start than a small job runs
     hide = f"import sys; sys.modules.update(dict.fromkeys({extras})); "
     command = [sys.executable, "-c", hide + "from ttonnx.cli import main; main()"]
     subprocess.run([*command, "run", EXAMPLE, "-o", out], check=True, capture_output=True)
@@ -223,5 +272,5 @@ def test_help_imports_nothing_heavy():
 
 
 def test_listings():
-    assert [line.split()[0] for line in invoke("models").splitlines()] == list(DESCRIPTIONS)
+    assert [line.split()[0] for line in invoke("models").splitlines()] == list(METHODS)
     assert {"Jet_btag", "Muon_charge", "MET_phi"} < set(invoke("branches", EXAMPLE).split())

@@ -1,3 +1,5 @@
+import gzip
+import os
 import shutil
 
 import awkward as ak
@@ -6,7 +8,7 @@ import uproot
 from helpers import EXAMPLE, invoke, nanoevents
 
 import ttonnx
-from ttonnx.training import lhe
+from ttonnx.training.simulation import lhe
 
 HEADER = '<LesHouchesEvents version="3.0">\n<header>\n{}\n</header>\n<init>\n2212 2212\n</init>\n'
 
@@ -48,6 +50,38 @@ def test_pieces_hold_each_event_once(tmp_path):
     ]
 
 
+def test_comments_compression_and_joined_files(tmp_path):
+    card = "# 1 = ickkw\n!9 = xqcut\n<!--\n 1 = ickkw\n</init>\n-->\n 0 = ickkw\n#1 = ickkw"
+    text = lhe_file(tmp_path / "a.lhe", card, [0] * 3).read_bytes()
+    (path := tmp_path / "joined.LHE.GZ").write_bytes(
+        gzip.compress(text.rstrip()) + gzip.compress(text)
+    )
+    assert lhe.matching_settings(path) == {}
+    assert [(p.count("<LesHouchesEvents"), p.count("<event>")) for p in lhe.pieces(path, 2)] == [
+        (1, 2),
+        (1, 1),
+    ] * 2
+    other = lhe_file(tmp_path / "b.lhe", "1 = ickkw\n20 = xqcut", [0])
+    other.write_bytes(text + other.read_bytes())
+    with pytest.raises(ValueError, match=r"b\.lhe.*different matching"):
+        list(lhe.pieces(other, 2))
+
+
+@pytest.mark.parametrize(
+    ("card", "weight"),
+    [
+        ("<!-- file generated with POWHEG-BOX-V2 -->", "1.0"),
+        ("PYTHIA8 = parton_shower", "1.0"),
+        ("", "-1.0"),
+    ],
+)
+def test_next_to_leading_order_events_are_refused(card, weight, tmp_path):
+    path = lhe_file(tmp_path / "nlo.lhe", card, [1, 1])
+    path.write_text(path.read_text().replace(" 1 1.0", f" 1 {weight}"))
+    with pytest.raises(ValueError, match=r"nlo\.lhe.*next-to-leading"):
+        lhe.matching_settings(path)
+
+
 def test_without_delphes_it_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     invoke(
@@ -61,9 +95,23 @@ def test_without_delphes_it_says_how_to_install_it(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.skipif(
-    not shutil.which("DelphesPythia8"), reason="needs conda-forge's delphes on the PATH"
+needs_delphes = pytest.mark.skipif(
+    not shutil.which("DelphesPythia8") and not os.getenv("TTONNX_REQUIRE_DELPHES"),
+    reason="needs conda-forge's delphes on the PATH",
 )
+
+
+@needs_delphes
+@pytest.mark.parametrize(("channel", "card"), [("hadronic", "CMS"), ("dilepton", "HLLHC")])
+def test_other_channels_and_a_card_that_filters_its_particles(channel, card, tmp_path):
+    path = tmp_path / "new.root"
+    invoke("simulate", "--events", 8, "--channel", channel, "--card", card, "--fast", "-o", path)
+    events = ttonnx.attach(nanoevents(path), channel)
+    assert len(ak.drop_none(ttonnx.match(events.Jet, events.GenPart, channel))) == 8
+    assert len(ak.drop_none(events.TTbar)) >= 7
+
+
+@needs_delphes
 def test_simulated_events_look_like_the_example(tmp_path):
     path = tmp_path / "new.root"
     invoke("simulate", "--events", 25, "--top-mass", 180, "--fast", "--workers", 2, "-o", path)

@@ -6,13 +6,11 @@ import tomllib
 import awkward as ak
 import numpy as np
 import pytest
-from helpers import EXAMPLE, indices, invoke, nanoevents, same, write_events
+from helpers import EXAMPLE, changed, indices, invoke, nanoevents, same, write_events
 
 import ttonnx
-from ttonnx.sources import find_files, open_events
-from ttonnx.truth import find_partons, truth_columns
 
-weights = pytest.importorskip("ttonnx.training.weights")
+weights = pytest.importorskip("ttonnx.training.fitting.weights")
 
 SMALL = 'model = "4jet"\nlayers = [32, 16]\nepochs = 4\nbatch_size = 32\noptimizer = "adam"\n'
 
@@ -26,7 +24,7 @@ def recipe(tmp_path):
 @pytest.fixture
 def interrupt(monkeypatch):
     """Press Ctrl-C just after a given number of checkpoints."""
-    from ttonnx.training.fit import Fit
+    from ttonnx.training.fitting.fit import Fit
 
     save, left = Fit._save, [0]
 
@@ -40,13 +38,16 @@ def interrupt(monkeypatch):
     return lambda checkpoints: left.__setitem__(0, checkpoints)
 
 
-def test_an_interrupted_training_resumes_to_the_same_weights(recipe, interrupt, tmp_path):
+def test_an_interrupted_training_resumes_to_the_same_weights(example, recipe, interrupt, tmp_path):
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     invoke("train", EXAMPLE, "--recipe", recipe, "-o", whole)
     interrupt(2)
     invoke("train", EXAMPLE, "--recipe", recipe, "-o", parts, fails=[])
     invoke("export", "--model", parts, fails=["not finished"])
     invoke("train", EXAMPLE, "--recipe", recipe, "-o", parts, "--seed", 1, fails=["different seed"])
+    other = changed(example, "Jet", mass=2 * example["Jet"].mass)
+    impostor = write_events(tmp_path / EXAMPLE.name, other)
+    invoke("train", impostor, "--recipe", recipe, "-o", parts, fails=["event contents"])
     assert "Resuming after epoch 2" in invoke("train", EXAMPLE, "--recipe", recipe, "-o", parts)
     one, other = (weights.load_trained(str(folder)).folds[0] for folder in (whole, parts))
     for name, values in one.items():
@@ -67,7 +68,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(recipe, interrupt, 
 
 
 def test_each_fold_is_scored_by_the_network_that_never_saw_it(recipe, example, objects, tmp_path):
-    from ttonnx.training.batches import in_part
+    from ttonnx.training.fitting.batches import in_part
 
     folder, model = tmp_path / "folds", tmp_path / "folds.onnx"
     invoke("train", EXAMPLE, "--recipe", recipe, "--folds", 3, "--epochs", 1, "-o", folder)
@@ -98,7 +99,7 @@ def test_each_fold_is_scored_by_the_network_that_never_saw_it(recipe, example, o
     )
     np.testing.assert_allclose(mixed, tops.probability[four].to_numpy(), atol=1e-5)
     for fold, network in enumerate(trained.networks()):
-        agrees = np.isclose(network.infer(*inputs.values())["probability"], mixed, atol=1e-5)
+        agrees = np.isclose(network.infer(inputs)["probability"], mixed, atol=1e-5)
         assert (agrees == (numbers[four] % 3 == fold)).mean() > 0.97
         seen = in_part(numbers, "train", trained.recipe, fold) | in_part(
             numbers, "validation", trained.recipe, fold
@@ -107,13 +108,9 @@ def test_each_fold_is_scored_by_the_network_that_never_saw_it(recipe, example, o
 
 
 def test_a_planted_column_raises_the_efficiency(example, objects, tmp_path):
-    with open_events(find_files([EXAMPLE])[0]) as reader:
-        b_lep = find_partons(reader.read(truth_columns(reader.branches), 0, 2000))[1][:, 1]
     jets = example["Jet"]
-    near = (
-        np.hypot(jets.eta - b_lep[:, 1], (jets.phi - b_lep[:, 2] + np.pi) % (2 * np.pi) - np.pi)
-        < 0.3
-    )
+    b_lep = ak.fill_none(ttonnx.match(jets, example["GenPart"]).jet_index.b_lep, -1)
+    near = ak.local_index(jets) == b_lep
     planted = example | {"Jet": ak.with_field(jets, np.float32(1) * near, "hint")}
     # Negative weights, as in NLO samples
     planted["genWeight"] = np.where(np.arange(2000) % 10 == 3, -1.0, 1.0)
@@ -188,7 +185,7 @@ def test_the_papers_recipe_trains(tmp_path):
 
 
 def test_splits_are_stable_and_have_their_sizes():
-    from ttonnx.training.batches import in_part
+    from ttonnx.training.fitting.batches import in_part
     from ttonnx.training.recipe import load_recipe
 
     numbers, recipe = np.arange(0, 400_000, 4), load_recipe("paper", model="4jet")

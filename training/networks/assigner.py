@@ -132,7 +132,7 @@ class Assigner(Network):
         }
         if (scores := found.scores) and is_exporting():
             # onnxruntime computes every output, whether it is asked for or not.
-            none = tf.zeros((0, 0))
+            none = tf.zeros((1, 1))
             outputs["scores"] = tf.cond(inputs["with_scores"], scores, lambda: none)
         elif scores:
             outputs["scores"] = scores()

@@ -53,8 +53,12 @@ class Batch:
         """A table's entry for this number of jets."""
         return table[self.n_jets] if isinstance(self.n_jets, int) else tf.gather(table, self.n_jets)
 
+    def counts(self, rows: Rows) -> np.ndarray:
+        """For each number of jets."""
+        return rows.counts[self._slots]
+
     def count(self, rows: Rows) -> Tensor:
-        return self.by_multiplicity(rows.counts[self._slots])
+        return self.by_multiplicity(self.counts(rows))
 
     def first(self, table: Tensor, rows: Rows, axis: int) -> Tensor:
         """The part of a table that belongs to the jets at hand."""
@@ -109,6 +113,38 @@ class Sum:
         return over_items(matrix, values)
 
 
+class Tally(Sum):
+    """A Sum by a matrix of 0 and 1, whose rows have equally many ones at each multiplicity.
+
+    onnxruntime cuts a product over more than 128 items where the number of events tells it to, so
+    an event's result would depend on its chunk. A product with a single row is never cut.
+    """
+
+    def __call__(self, values: Tensor, batch: Batch) -> Tensor:
+        if not is_exporting():
+            return super().__call__(values, batch)
+        terms = [
+            np.nonzero(self._matrix[:rows, :columns])[1].reshape(max(rows, 1), -1).T
+            for rows, columns in zip(*map(batch.counts, (self._target, self._source)), strict=True)
+        ]
+        order = np.zeros((len(terms), terms[-1].size), np.int32)
+        for row, each in zip(order, terms, strict=True):
+            row[: each.size] = each.ravel()
+        index = batch.by_multiplicity(order)[
+            : batch.by_multiplicity(np.array([*map(np.size, terms)]))
+        ]
+        folded, summed = (
+            tf.ensure_shape(batch.by_multiplicity(np.array(shapes)), [len(shapes[0])])
+            for shapes in (
+                [(len(each), -1) for each in terms],
+                [(1, 1, each.shape[1], -1) for each in terms],
+            )
+        )
+        ones = tf.ones((1, len(terms[-1])))[:, : folded[0]]
+        gathered = tf.reshape(tf.gather(values, index, axis=ITEMS), folded)
+        return tf.ensure_shape(tf.reshape(ones @ gathered, summed), (1, 1, None, None))
+
+
 class Lookup:
     """For each row of `target`, the one row of `source` that `key` names."""
 
@@ -128,7 +164,7 @@ class Lookup:
 
     def back(self) -> Sum:
         """For each row of the source, the sum of the rows that look it up."""
-        return Sum(self._source, self._target, self.matrix.T)
+        return Tally(self._source, self._target, self.matrix.T)
 
 
 def members(rows: Rows) -> np.ndarray:

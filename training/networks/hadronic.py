@@ -14,7 +14,7 @@ from ttonnx.training.networks.groups import (
     TRIPLES,
     Lookup,
     Rows,
-    Sum,
+    Tally,
     for_each_jet,
     group,
     members,
@@ -38,7 +38,7 @@ _SPLITS = Rows(
 )
 _sides = [Lookup(_SPLITS, TRIPLES, lambda *jets, i=i: jets[i : i + 3]) for i in (0, 3)]
 _split_six = Lookup(_SPLITS, sets_of(6), group)
-_splits_of_triple = Sum(TRIPLES, _SPLITS, (_sides[0].matrix | _sides[1].matrix).T)
+_splits_of_triple = Tally(TRIPLES, _SPLITS, (_sides[0].matrix | _sides[1].matrix).T)
 _SPLIT_PARTS = np.stack([side.index for side in _sides], axis=1)
 _SPLIT_ROW = np.full((len(TRIPLES), len(TRIPLES)), -1, np.int32)
 _SPLIT_ROW[tuple(_SPLIT_PARTS.T)] = _SPLIT_ROW[tuple(_SPLIT_PARTS.T[::-1])] = np.arange(

@@ -39,7 +39,11 @@ class Map(keras.Layer):
         self.built = True
 
     def __call__(self, values: Tensor, group: Tensor) -> Tensor:
-        tables = self.knots[..., None], self.slopes[:, :, None], self.intercepts[..., None, None]
+        tables = (
+            self.knots[:, :, :, None],
+            self.slopes[:, :, None],
+            self.intercepts[:, :, None, None],
+        )
         knots, slopes, intercepts = (tf.gather(table, group) for table in tables)
         return over_items(slopes, tf.maximum(values, knots)) + intercepts
 

@@ -48,9 +48,12 @@ def _runs(
     texts: Iterator[str | None] = les_houches.pieces(lhe, size) if lhe else (None for _ in count())
     for run, text in enumerate(islice(texts, RUNS_PER_SEED - 1)):
         positive, negative = (_DECAYS[each] for each in topology.leptonic[:: 1 if run % 2 else -1])
-        decays = {"24:onMode": "off", "24:onPosIfAny": positive, "24:onNegIfAny": negative}
+        decays = {"24:onPosIfAny": positive, "24:onNegIfAny": negative}
+        if positive == negative:  # the second setting would undo the first
+            decays = {"24:onIfAny": positive}
         yield (
             settings
+            | {"24:onMode": "off"}
             | decays
             | {"Main:numberOfEvents": size, "Random:seed": seed * RUNS_PER_SEED + run + 1},
             text,

@@ -108,6 +108,8 @@ def _nested(node: Any, field: str, valid: np.ndarray) -> Content:
         return optional(NumpyArray(node), ~missing) if (missing & valid).any() else NumpyArray(node)
     if set(node) != set(VECTOR_FIELDS):
         return records({key: _nested(child, key, valid) for key, child in node.items()})
+    if field in ("top", "antitop"):  # as in the record, whose components are None without a charge
+        return records({key: _nested(node[key], key, valid) for key in VECTOR_FIELDS}, VECTOR)
     vector = records({key: NumpyArray(node[key]) for key in VECTOR_FIELDS}, VECTOR)
     missing = np.isnan(node["pt"])
     return optional(vector, ~missing) if (missing & valid).any() else vector

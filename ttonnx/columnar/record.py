@@ -156,9 +156,13 @@ class Record:
 
         def either(first: np.ndarray, one: int, other: int, present: np.ndarray) -> Content:
             """One of two vectors for each event, without a copy."""
-            return optional(
-                every_vector, present, events + (other + first * (one - other)) * len(events)
-            )
+            position = events + (other + first * (one - other)) * len(events)
+            if whole:
+                return optional(every_vector, present, position)
+            # ak.ravel cannot pass an optional record, so only the components are optional.
+            index = Index64((position + 1) * present - 1)
+            components = [IndexedOptionArray(index, each) for each in every_vector.contents]
+            return RecordArray(components, list(VECTOR_FIELDS), parameters=VECTOR)
 
         def named_vectors(names: tuple[str, ...], start: int, whole: Arrays) -> dict[str, Content]:
             fields: dict[str, Content] = {

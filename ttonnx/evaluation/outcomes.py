@@ -1,8 +1,8 @@
 """A Sample's truth and a model's answers for it, as flat arrays with events last."""
 
-import time
+import timeit
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -193,8 +193,10 @@ def events_per_second(truth: Truth, method: Method) -> float:
         objects = truth.sample.objects[
             np.arange(0, len(truth.sample), -(-len(truth.sample) // size))
         ]
-        start = time.perf_counter()
-        solve(len(objects), objects.span, method, has_charge=True).layout()
-        if (seconds := time.perf_counter() - start) > 0.15 or size >= len(truth.sample):
+        call = partial(solve, len(objects), objects.span, method, has_charge=True)
+        # The first call may pay for a session or a compilation.
+        if (seconds := min(timeit.repeat(call, number=1, repeat=2))) > 0.1 or size >= len(
+            truth.sample
+        ):
             break
     return len(objects) / seconds

@@ -30,14 +30,14 @@ def _share(generated: float | None, n_events: int, of: int) -> float | None:
 
 def _of_chunk(events: ak.Array) -> float | None:
     factory = events.attrs.get("@events_factory")
-    handle = getattr(factory, "file_handle", None)
-    if not hasattr(handle, "file"):
+    handle = getattr(factory, "file_handle", None)  # a file, or one of its directories
+    directory = getattr(getattr(handle, "file", handle), "root_directory", None)
+    if directory is None:
         return None
     from coffea.nanoevents.util import key_to_tuple
 
     _, tree, span = key_to_tuple(factory._partition_key)
     start, stop = map(int, span.split("-"))
-    directory = handle.file.root_directory  # type: ignore[union-attr]
     return _share(generated_weight(directory), stop - start, directory[tree].num_entries)
 
 

@@ -148,7 +148,8 @@ def best_of(topology: Topology, scores: np.ndarray, block: Block) -> Answer:
     best = scores.argmax(axis=1)
     peak = scores[np.arange(len(best)), best]
     solved = np.isfinite(peak)
-    total = np.exp(np.maximum(scores - np.where(solved, peak, 0)[:, None], -80)).sum(axis=1)
+    weights = np.exp(np.maximum(scores - np.where(solved, peak, 0)[:, None], -80))
+    total = weights.sum(axis=1, dtype=float)  # in float32 the chunk's length would show
     jet_index = in_record_order(topology, permutations(topology, block.n_jets)[best], block)
     jet_index[~solved] = NO_JET
     return {"jet_index": jet_index, "probability": 1 / total, "scores": scores}
