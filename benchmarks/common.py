@@ -48,7 +48,10 @@ def header(*cells):
 
 
 def sample(n_events, kind="usual", source=SOURCES["ljets"]):
-    """A file's events, repeated; all once for None. "12 jets" pools events; "unskimmed" fails nine in ten."""
+    """A file's events, repeated; or for None, once and with their truth.
+
+    "12 jets" pools events, and "unskimmed" fails nine in ten.
+    """
     with uproot.open(source) as file:
         flat = file["Events"].arrays(filter_name="/^(?!n[A-Z])/")
     events = {

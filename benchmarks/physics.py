@@ -1,4 +1,4 @@
-"""The figures of docs/results.md that `ttonnx evaluate` does not give: python benchmarks/physics.py"""
+"""What docs/results.md has beyond `ttonnx evaluate`: python benchmarks/physics.py"""
 
 import awkward as ak
 import numpy as np

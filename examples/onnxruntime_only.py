@@ -23,6 +23,7 @@ def assign(model, jets, lepton, met):
     """[events, (b_had, b_lep, q1, q2)] for a list of jet tables, -1 with too few jets."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.log_severity_level = 3  # it remarks on every optional input
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     metadata = session.get_modelmeta().custom_metadata_map
     fewest, most = int(metadata["min_jets"]), int(metadata["max_jets"])

@@ -125,8 +125,8 @@ def test_local_workers_obey_only_those_with_the_credentials():
             address.startswith("tls://127.0.0.1")
             for address in (client.scheduler.address, *client.nthreads())
         )
+        stranger = distributed.Security.temporary()
         with pytest.raises(OSError, match="TLS certificate does not match"):
-            stranger = distributed.Security.temporary()
             distributed.Client(
                 client.scheduler.address, security=stranger, timeout=2, set_as_default=False
             )

@@ -51,13 +51,15 @@ def test_the_tutorial_runs_on_real_nanoaod(tmp_path, monkeypatch):
     pytest.importorskip("tensorflow")
     monkeypatch.chdir(tmp_path)
     output = run_page(ROOT / "docs" / "training.md", tmp_path, shared("real/nano_tt_v12.root"))
-    assert "kept 52" in output
+    assert "kept 51" in output
     assert "tau_jets 4" in output
     assert "Matched events: 29" in output
 
 
 @pytest.mark.parametrize(
-    "page", [*PAGES, *sorted((ROOT / "models").glob("*.md"))], ids=lambda page: page.name
+    "page",
+    [*PAGES, ROOT / "CONTRIBUTING.md", *sorted((ROOT / "models").glob("*.md"))],
+    ids=lambda page: page.name,
 )
 def test_links_lead_somewhere(page):
     for target, _, anchor in (

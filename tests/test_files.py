@@ -121,7 +121,8 @@ def test_a_protocol_without_its_driver_says_what_to_install(out):
     ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stderr.splitlines() == [
-        "Error: root://localhost:1//a.root: root:// cannot be read here: install fsspec-xrootd and xrootd"
+        "Error: root://localhost:1//a.root: root:// cannot be read here: "
+        "install fsspec-xrootd and xrootd"
     ]
 
 
@@ -187,7 +188,8 @@ def test_no_room_names_the_output_and_leaves_nothing(output, tmp_path):
 SPY = """
 import os, sys, types
 if sys.argv[1] == "first":
-    sys.modules["onnxruntime"] = types.SimpleNamespace(disable_telemetry_events=lambda: print("API"))
+    runtime = types.SimpleNamespace(disable_telemetry_events=lambda: print("API"))
+    sys.modules["onnxruntime"] = runtime
 before = dict(os.environ)
 import ttonnx, ttonnx.training
 print(sorted(os.environ.items() - before.items()), "numpy" in sys.modules)

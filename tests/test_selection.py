@@ -37,7 +37,8 @@ def test_each_version_gets_its_own_tagger_and_missing_momentum(
     nanoaod, expected, version, tmp_path
 ):
     assert len(ak.drop_none(expected)) == synthetic.SIZE
-    assert same(attached(path := nanoaod(version)), expected)
+    path = nanoaod(version)
+    assert same(attached(path), expected)
     invoke("run", path, "-o", tmp_path / "tops.parquet")
     assert same(ak.from_parquet(tmp_path / "tops.parquet").TTbar, expected)
 

@@ -49,7 +49,7 @@ _JETS_OF_TRIPLE = members(TRIPLES).astype(np.float32)
 
 class Hadronic(Assigner):
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__(recipe, HADRONIC, (512, 256, 128, 64, 32))
+        super().__init__(recipe, HADRONIC, (528, 272, 208, 80, 32))
         *trunk, split = recipe.layers[:4]
         self.trunk = Trunk(trunk, as_member=3)
         self.as_side = Dense("side1", 4, relu=False)

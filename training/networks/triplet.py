@@ -63,7 +63,8 @@ class Triplet(Assigner):
     knows_top_mass = True
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__(recipe, LJETS, (2048, 2048, 1024, 512, 256, 128, 64), ("scores",))
+        # Rows of a power of two would compete for the same places in the cache.
+        super().__init__(recipe, LJETS, (1040, 784, 528, 400, 272, 208, 144), ("scores",))
         *trunk, split = recipe.layers[:4]
         roles = {"as_b_lep": 0 if split else 1, "as_used": 1}
         roles |= {"as_down": 3} if "down" in recipe.heads else {}

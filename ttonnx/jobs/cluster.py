@@ -23,7 +23,12 @@ _LOCAL_SETTINGS = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.worker.memory.monitor-interval": "1s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    # A task that waited behind a long one would leave another worker idle at the end.
+    "distributed.scheduler.worker-saturation": 1.0,
     # Even without a dashboard these pages would be served, to anyone on the machine.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
