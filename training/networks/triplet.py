@@ -64,7 +64,7 @@ class Triplet(Assigner):
 
     def __init__(self, recipe: Recipe) -> None:
         # Rows of a power of two would compete for the same places in the cache.
-        super().__init__(recipe, LJETS, (1040, 784, 528, 400, 272, 208, 144), ("scores",))
+        super().__init__(recipe, LJETS, (2064, 1040, 528, 400, 272, 208, 144), ("scores",))
         *trunk, split = recipe.layers[:4]
         roles = {"as_b_lep": 0 if split else 1, "as_used": 1}
         roles |= {"as_down": 3} if "down" in recipe.heads else {}
