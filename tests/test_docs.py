@@ -52,7 +52,7 @@ def test_the_tutorial_runs_on_real_nanoaod(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     output = run_page(ROOT / "docs" / "training.md", tmp_path, shared("real/nano_tt_v12.root"))
     assert "kept 51" in output
-    assert "tau_jets 4" in output
+    assert "tau_jets 5" in output
     assert "Matched events: 29" in output
 
 

@@ -103,7 +103,7 @@ def fit_peak(
     if used.sum() < 6:
         return None
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
             warnings.simplefilter("error", OptimizeWarning)
             start = values.max(), centre, reach / 2
             best, covariance = curve_fit(gaussian, x[used], values[used], start, errors[used], True)
