@@ -32,7 +32,7 @@ def open_job(
     folder: Path, files: Sequence[InputFile], recipe: Recipe, cuts: dict[str, Any], **identity: Any
 ) -> Job:
     """Writes nothing. `cuts` are those that the user gave, which selected events cannot take."""
-    names = [file.name.rpartition("/")[2] for file in files]
+    names = [file.base_name for file in files]
     if (stored := _stored_job(folder)) and "event contents" not in stored:
         recipe = recipe_of_version_1_job(recipe, stored["recipe"])
     identity |= {"files": names, "recipe": recipe.as_dict()}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ttonnx.core.errors import FileError, naming
+from ttonnx.core.errors import FileError, naming, refuse_newer
 from ttonnx.core.objects import Arrays
 from ttonnx.io.files import writing
 from ttonnx.methods.registry import NETWORKS, PERMUTATION_NETWORKS, SHIPPED
@@ -41,8 +41,7 @@ def save_arrays(path: Path, info: dict[str, Any], groups: dict[str, Arrays]) -> 
 def load_arrays(path: Path) -> tuple[dict[str, Any], dict[str, Arrays]]:
     with naming(path), path.open("rb") as stream, np.load(stream, allow_pickle=False) as stored:
         info = json.loads(stored["info"].item())
-        if info["format"] > FORMAT_VERSION:
-            raise ValueError(f"format version {info['format']} is newer than this ttonnx: upgrade")
+        refuse_newer(info["format"], FORMAT_VERSION)
         arrays = {key: stored[key] for key in stored.files if key != "info"}
         if info["format"] > 1 and info.pop("sha256", None) != _checksum(info, arrays):
             raise ValueError("damaged: its checksum is wrong, so an array is missing or changed")

@@ -24,6 +24,11 @@ def public(text: object) -> str:
     return _QUERY.sub(r"\1", _CREDENTIALS.sub("", str(text)))
 
 
+def refuse_newer(version: int, known: int) -> None:
+    if version > known:
+        raise ValueError(f"format version {version} is newer than this ttonnx: upgrade")
+
+
 @contextmanager
 def naming(path: object) -> Iterator[None]:
     """Turn whatever a reader raises on a damaged file into one FileError that names the file."""

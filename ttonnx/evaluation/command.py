@@ -67,7 +67,7 @@ def evaluate(
     cuts: dict[str, Any],
     max_events: int | None = None,
 ) -> dict[str, Any]:
-    spec, names = shared_spec(methods, cuts), [file.name.rpartition("/")[2] for file in files]
+    spec, names = shared_spec(methods, cuts), [file.base_name for file in files]
     with writing_into(
         folder, ["metrics.json", "report.html", *PLOTS], _is_ours, "a report"
     ) as draft:

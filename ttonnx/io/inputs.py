@@ -42,6 +42,11 @@ class InputFile:
         return public(self.path)
 
     @property
+    def base_name(self) -> str:
+        """What a model remembers of a file that it learned from."""
+        return self.name.rpartition("/")[2]
+
+    @property
     def location(self) -> str:
         """The same for every spelling of one place."""
         if not self.is_remote:

@@ -16,7 +16,7 @@ from awkward.contents import Content, IndexedArray
 from ttonnx.columnar.flat import flat_columns, nested
 from ttonnx.columnar.lazy import with_vectors
 from ttonnx.columnar.record import records
-from ttonnx.core.errors import FileError, naming
+from ttonnx.core.errors import FileError, naming, refuse_newer
 from ttonnx.core.objects import Arrays
 from ttonnx.io.files import IsOurs, writing
 from ttonnx.io.inputs import InputFile
@@ -123,10 +123,7 @@ def read(path: str | PathLike[str]) -> ak.Array:
     with naming(path):
         if not (metadata := _metadata_of(path)):
             raise ValueError("not an output of `ttonnx run`")
-        if metadata["format"] > FORMAT_VERSION:
-            raise ValueError(
-                f"format version {metadata['format']} is newer than this ttonnx: upgrade"
-            )
+        refuse_newer(metadata["format"], FORMAT_VERSION)
         if is_parquet(path):
             rows = ak.from_parquet(path, highlevel=False)
             fields = {name: rows[name] for name in rows.fields}

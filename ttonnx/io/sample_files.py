@@ -16,7 +16,7 @@ from ttonnx.columnar import arguments, lazy
 from ttonnx.columnar.record import records
 from ttonnx.core.assignments import NO_JET
 from ttonnx.core.columns import Columns
-from ttonnx.core.errors import naming
+from ttonnx.core.errors import naming, refuse_newer
 from ttonnx.core.objects import VECTOR_FIELDS, Arrays, Objects, feature_field
 from ttonnx.core.topology import TOPOLOGIES, Topology, topology_named
 from ttonnx.io.files import writing
@@ -187,10 +187,7 @@ def read_sample(file: InputFile, spec: Spec, at_most: float) -> Iterator[tuple[S
     with naming(file.path):
         events = ak.from_parquet(file.path)
         metadata, topology = events.attrs[_KEY], spec.topology
-        if metadata["format"] > FORMAT_VERSION:
-            raise ValueError(
-                f"format version {metadata['format']} is newer than this ttonnx: upgrade"
-            )
+        refuse_newer(metadata["format"], FORMAT_VERSION)
         if (channel := topology_named(metadata["channel"])) is not topology:
             raise ValueError(
                 f"it holds {channel.title} events, but {spec.name} is for {topology.title} ones"

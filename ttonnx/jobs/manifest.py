@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ttonnx.core.errors import FileError, naming
+from ttonnx.core.errors import FileError, naming, refuse_newer
 from ttonnx.io.files import SCRATCH_PREFIX, write_text
 from ttonnx.io.inputs import InputFile
 
@@ -47,8 +47,7 @@ def _earlier_files(path: Path, settings: dict[str, Any]) -> dict[str, Entry]:
         stored = json.loads(path.read_bytes())
         if not isinstance(stored, dict) or _KEY not in stored:
             raise ValueError("not a manifest that ttonnx wrote, so it is left as it is")
-        if stored[_KEY] > FORMAT_VERSION:
-            raise ValueError(f"format version {stored[_KEY]} is newer than this ttonnx: upgrade")
+        refuse_newer(stored[_KEY], FORMAT_VERSION)
         differing = [key for key in settings if settings[key] != stored["settings"].get(key)]
         files = {entry["output"]: entry for entry in stored["files"]}
     # A campaign in which nothing worked, as after a wrong option, holds nothing to mix with.
