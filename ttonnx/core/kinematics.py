@@ -39,21 +39,25 @@ def massless(x: Tensor, y: Tensor, z: Tensor, xp: Any = np) -> Vector:
     return x, y, z, xp.sqrt(x * x + y * y + z * z)
 
 
-def neutrino_pz(
-    lepton: Vector, met_x: Tensor, met_y: Tensor, xp: Any = np
+def w_constraint(
+    pt: Tensor, z: Tensor, energy: Tensor, met2: Tensor, met_along: Tensor, xp: Any = np
 ) -> tuple[Tensor, Tensor]:
+    """A lepton's pT times the neutrino's pz is centre ± spread; the two have the same sign."""
+    reach = 0.5 * W_MASS**2 / pt + met_along
+    centre, spread = reach * z, energy * xp.sqrt(xp.maximum(reach * reach - met2, 0.0))
+    return centre, spread * xp.sign(centre + 1e-30)
+
+
+def neutrino_pz(lepton: Vector, met_x: Tensor, met_y: Tensor) -> tuple[Tensor, Tensor]:
     """Both solutions of the W mass constraint, the smaller in magnitude first.
 
     Where they are complex, both are the real part.
     """
     x, y, z, energy = lepton
-    pt2 = x * x + y * y
-    overlap = 0.5 * W_MASS**2 + x * met_x + y * met_y
-    discriminant = overlap * overlap - pt2 * (met_x * met_x + met_y * met_y)
-    centre = overlap * z / pt2
-    spread = energy * xp.sqrt(xp.maximum(discriminant, 0.0)) / pt2
-    spread = xp.where(centre < 0, -spread, spread)
-    return centre - spread, centre + spread
+    pt = np.sqrt(x * x + y * y)
+    along = (x * met_x + y * met_y) / pt
+    centre, spread = w_constraint(pt, z, energy, met_x * met_x + met_y * met_y, along)
+    return (centre - spread) / pt, (centre + spread) / pt
 
 
 def neutrino_of(lepton: Vector, met_pt: np.ndarray, met_phi: np.ndarray) -> Vector:

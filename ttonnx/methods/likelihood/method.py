@@ -76,7 +76,7 @@ class Likelihood(Method):
             topology=LJETS,
             jets=JetRange(4, 6),
             outputs=("jet_index", "probability", "scores", "parton", "fit"),
-            partons=PARTONS,
+            partons=tuple(PARTONS),
             batch_sizes=(1024,),
         )
         self._top_mass = float(top_mass)
@@ -102,19 +102,23 @@ class Likelihood(Method):
         table = permutations(LJETS, block.n_jets)
         # KLFitter vetoes tags in light positions; where all have some, the fewest are allowed.
         light_tags = tag[:, table[:, LJETS.light_pairs[0]]].sum(axis=2)
-        log_likelihood, parton, peak, converged = fit_events(
+        log_likelihood = np.full(light_tags.shape, -np.inf)
+        parton = np.zeros((len(block), len(PARTONS), 4), np.float32)
+        peak, converged = np.full(len(block), self._top_mass), np.zeros(len(block), bool)
+        width = np.full(len(block), self._transfer.met)
+        fit_events(
             _measurements(jets, eta, self._transfer.b_jet or self._transfer.jet),
             _measurements(jets, eta, self._transfer.jet),
             _measurements(lepton, measured[1], self._transfer.lepton),
-            np.stack([*met, *neutrino_pz(lepton, *met)], axis=1),
-            self._transfer.met,
+            np.stack([*met, width, *neutrino_pz(lepton, *met)], axis=1),
             table,
             np.ascontiguousarray(light_tags == light_tags.min(axis=1, keepdims=True)),
             self._top_mass,
             self.floating,
+            *(log_likelihood, parton, peak, converged),
         )
         answer = best_of(LJETS, log_likelihood, block)
-        ratio = parton[:, [PARTONS.index(top) for top in LJETS.tops], 3] / peak[:, None]
+        ratio = parton[:, [self.spec.partons.index(top) for top in LJETS.tops], 3] / peak[:, None]
         answer["jet_index"][((ratio > _RUNAWAY) | (ratio < 1 / _RUNAWAY)).any(axis=1)] = NO_JET
         fit = np.stack([-2 * log_likelihood.max(axis=1), converged], axis=1)
         return answer | {"parton": parton, "fit": fit}
