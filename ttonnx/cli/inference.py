@@ -12,6 +12,7 @@ from ttonnx.cli.options import (
     PATH,
     event_files,
     model_options,
+    quick_imports,
     respelled,
     take_cuts,
     take_model_options,
@@ -87,10 +88,11 @@ def run(
     is_folder = output.endswith(("/", os.sep)) or target.is_dir()
     if kind and not is_folder and target.suffix.lower() != f".{kind}":
         raise click.UsageError(f"--format {kind} does not fit {output}; end a folder's name in /")
-    from ttonnx.io.inputs import find_files
-    from ttonnx.jobs.cluster import Place
-    from ttonnx.jobs.variations import Variations
-    from ttonnx.jobs.work import Work
+    with quick_imports():
+        from ttonnx.io.inputs import find_files
+        from ttonnx.jobs.cluster import Place
+        from ttonnx.jobs.variations import Variations
+        from ttonnx.jobs.work import Work
 
     method, plots = load_model(model, **take_model_options(options)), options["plots"]
     variations = Variations.load(
@@ -157,9 +159,10 @@ def evaluate(
     files: tuple[str, ...], tree: str | None, output: Path, models: tuple[str, ...], **options: Any
 ) -> None:
     """Compare models on simulated events: report.html, metrics.json and plots."""
-    from ttonnx.evaluation.command import evaluate as evaluate_models
-    from ttonnx.evaluation.report import summary
-    from ttonnx.io.inputs import find_files
+    with quick_imports():
+        from ttonnx.evaluation.command import evaluate as evaluate_models
+        from ttonnx.evaluation.report import summary
+        from ttonnx.io.inputs import find_files
 
     cuts, given = take_cuts(options), take_model_options(options)
     for name in given:

@@ -1,7 +1,9 @@
 """Arguments that several commands share."""
 
+import gc
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,17 @@ class _UserPath(click.Path):
 
 
 PATH = _UserPath()
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Modules make no garbage, so the collector need not search them, now or at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def with_options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

@@ -54,14 +54,14 @@ def _in_bins(
     return [{"low": low, "high": high} | statistic(values[m], weight[m]) for low, high, m in inside]
 
 
-def _distributions(vectors: Arrays, weight: np.ndarray) -> Metrics:
-    """Each vector's shape among the events that have it."""
+def _distributions(vectors: Arrays, weight: np.ndarray, among: np.ndarray | bool = True) -> Metrics:
+    """Each vector's shape in the events that have it."""
     shapes = {}
     for name, vector in vectors.items():
-        known = np.isfinite(vector[0])
-        fields = zip(_PARTICLE_EDGES.items(), vector[:, known], strict=False)
+        known = np.isfinite(vector[0]) & among
         shapes[name] = {
-            field: histogram(values, weight[known], edges) for (field, edges), values in fields
+            field: histogram(values[known], weight[known], edges)
+            for (field, edges), values in zip(_PARTICLE_EDGES.items(), vector, strict=False)
         }
     return shapes
 
@@ -110,20 +110,29 @@ def measure_truth(truth: Truth) -> Metrics:
 
 
 def measure(truth: Truth, method: Method) -> Metrics:
+    metrics: Metrics = {"settings": method.settings}
+    metrics["events_per_second"] = events_per_second(truth, method)
+    metrics |= _with_all_jets(truth, method)
+    if "protocols" not in metrics:
+        return metrics
+    found, tops = {}, truth.topology.tops
+    for name, protocol in protocols_of(truth.topology).items():
+        offer = truth.offer(protocol)
+        is_taken = (protocol.first_jets or MAX_JETS) >= method.spec.jets.fewest
+        if name != ALL and len(offer.objects) and is_taken:
+            found[name] = _protocol(truth, method, Outcome(truth, offer, method, tops))
+    return metrics | {"protocols": found | metrics["protocols"]}
+
+
+def _with_all_jets(truth: Truth, method: Method) -> Metrics:
     spec, topology = method.spec, truth.topology
-    protocols, names = protocols_of(topology), (*compared_partons(topology), "ttbar")
-    whole = Outcome(
-        truth, truth.offer(protocols[ALL]), method, (*names, "parton", "confidence", "uncertainty")
-    )
-    metrics: Metrics = {
-        "settings": method.settings,
-        "events_per_second": events_per_second(truth, method),
-        "answered": mean(whole.answered, whole.weight),
-    }
+    names, offer = (*compared_partons(topology), "ttbar"), truth.offer(protocols_of(topology)[ALL])
+    whole = Outcome(truth, offer, method, (*names, "parton", "confidence", "uncertainty"))
+    metrics: Metrics = {"answered": mean(whole.answered, whole.weight)}
     for kind, prefix in (("sums", ""), ("parton", "parton_")):
-        vectors = {name: whole.vector(prefix + name) for name in names if name in whole.true}
-        if vectors["ttbar"] is not None:
-            found = {name: vector for name, vector in vectors.items() if vector is not None}
+        both = [name for name in names if name in whole.true and prefix + name in whole.vectors]
+        if "ttbar" in both:
+            found = {name: whole.vectors[prefix + name] for name in both}
             metrics[kind] = _kinematics(found, whole, _hadronic_bosons(truth) * (kind == "sums"))
     if spec.uncertainties:
         metrics["uncertainty"] = _uncertainties(whole, spec)
@@ -152,13 +161,7 @@ def measure(truth: Truth, method: Method) -> Metrics:
         metrics["down_right"] = mean(
             (whole.columns["jet_index_down"] == true)[judged], weight[judged]
         )
-    metrics["protocols"] = {}
-    for name, protocol in protocols.items():
-        offer = truth.offer(protocol)
-        if len(offer.objects) and (protocol.first_jets or MAX_JETS) >= spec.jets.fewest:
-            outcome = whole if name == ALL else Outcome(truth, offer, method, topology.tops)
-            metrics["protocols"][name] = _protocol(truth, method, outcome)
-    return metrics
+    return metrics | {"protocols": {ALL: _protocol(truth, method, whole)}}
 
 
 def _protocol(truth: Truth, method: Method, outcome: Outcome) -> Metrics:
@@ -169,7 +172,7 @@ def _protocol(truth: Truth, method: Method, outcome: Outcome) -> Metrics:
             k: mean(right[matched], weight[matched]) for k, right in outcome.right.items()
         }
     }
-    if (top := outcome.vector(name)) is not None:
+    if (top := outcome.vectors.get(name)) is not None:
         found = np.isfinite(top[0])
         metrics[name] = {
             key: _top(top[:, chosen], outcome.true[name][:, chosen], weight[chosen], truth)
@@ -236,7 +239,7 @@ def _kinematics(vectors: Arrays, outcome: Outcome, bosons: Sequence[str]) -> Met
     }
     particles = {name: vector for name, vector in vectors.items() if name != "ttbar"}
     shapes = _distributions(particles, outcome.weight)
-    true_shapes = _distributions({name: outcome.true[name][:, found] for name in particles}, weight)
+    true_shapes = _distributions({k: outcome.true[k] for k in particles}, outcome.weight, found)
     return metrics | {
         "median_ttbar_mass": medians,
         "masses": _masses(vectors, outcome.weight, [*bosons, "ttbar"]),
@@ -253,10 +256,10 @@ def _kinematics(vectors: Arrays, outcome: Outcome, bosons: Sequence[str]) -> Met
 
 def _uncertainties(outcome: Outcome, spec: Spec) -> Metrics:
     found, metrics = outcome.answered, {}
-    partons = {name: outcome.vector(f"parton_{name}") for name in (*spec.topology.tops, "ttbar")}
+    partons = {name: outcome.vectors[f"parton_{name}"] for name in (*spec.topology.tops, "ttbar")}
     weight = outcome.weight[found]
     for name in spec.uncertainties:
-        error = (_quantity(partons, name) - _quantity(outcome.true, name))[found]  # type: ignore[arg-type]
+        error = (_quantity(partons, name) - _quantity(outcome.true, name))[found]
         stated = outcome.columns[f"uncertainty_{name}"][found]
         covered, thirds = np.abs(error) < stated, np.array_split(np.argsort(stated), 3)
         metrics[name] = {

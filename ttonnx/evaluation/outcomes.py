@@ -109,25 +109,23 @@ class Truth:
 
 
 class Outcome:
-    """Columns hold NaN or NO_JET where there is no answer."""
+    """Columns and vectors hold NaN or NO_JET where there is no answer."""
 
     def __init__(
         self, truth: Truth, offer: Offer, method: Method, keep: tuple[str, ...] = ("",)
     ) -> None:
-        """`keep` says how the names of the wanted columns begin."""
+        """`keep` says how the names of the wanted columns and particles begin."""
         self.topology, self.offer, self.weight = truth.topology, offer, truth.weight[offer.rows]
         self.columns: Arrays = {}
+        self.vectors: Arrays = {}
         for start in range(0, len(offer.objects), SPAN):
             span = offer.objects[start : start + SPAN]
             record = solve(len(span), span.span, method, has_charge=False)
             for name, values in flat_columns(record.layout(), "").items():
                 if name[1:].startswith((*keep, "valid", "jet_index")):
-                    column = self.columns.setdefault(
-                        name[1:], np.empty(len(offer.objects), values.dtype)
-                    )
-                    column[start : start + SPAN] = values
+                    self._column(name[1:], values.dtype)[start : start + SPAN] = values
         self.answered = self.columns["valid"]
-        self.true = {name: values[:, offer.rows] for name, values in truth.partons.items()}
+        self.true = {k: v[:, offer.rows] for k, v in truth.partons.items() if k.startswith(keep)}
         self.right: Arrays = {}
         if "jet_index" in method.spec.outputs:
             chosen = np.stack(
@@ -137,13 +135,17 @@ class Outcome:
         if self.topology.twins:
             self._pair_up_twins()
 
-    def vector(self, name: str) -> np.ndarray | None:
-        fields = [self.columns.get(f"{name}_{field}") for field in VECTOR_FIELDS]
-        return None if fields[0] is None else np.array(fields)
+    def _column(self, name: str, dtype: np.dtype) -> np.ndarray:
+        """A vector's components are its rows, so that nothing is held twice."""
+        (particle, _, field), size = name.rpartition("_"), len(self.weight)
+        if field not in VECTOR_FIELDS or name.startswith("uncertainty"):
+            return self.columns.setdefault(name, np.empty(size, dtype))
+        vector = self.vectors.setdefault(particle, np.empty((len(VECTOR_FIELDS), size), dtype))
+        return vector[VECTOR_FIELDS.index(field)]
 
     def _pair_up_twins(self) -> None:
         """Each reconstructed top is compared with the true one that lies nearer."""
-        ours = [[self.columns[f"{top}_{f}"] for f in ("eta", "phi")] for top in self.topology.tops]
+        ours = [self.vectors[top][1:3] for top in self.topology.tops]
         true = [self.true[top][1:3] for top in self.topology.tops]
         straight, crossed = (
             sum(np.sqrt(delta_r2(*one, *other)) for one, other in zip(ours, order, strict=True))

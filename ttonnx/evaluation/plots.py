@@ -12,13 +12,12 @@ from ttonnx.core.topology import TOPOLOGIES, Topology
 from ttonnx.evaluation.metrics import Metrics
 from ttonnx.evaluation.outcomes import ALL, protocols_of
 from ttonnx.evaluation.statistics import gaussian
-from ttonnx.io.figures import draw_panels, plain
+from ttonnx.io.figures import Draw, draw_pages, plain
 
 Style = dict[str, Any]
-Draw = Callable[[Any], None]
 _MIN_EVENTS = 10  # a bin with fewer is noise
-_UNITS = {"pt": "$p_T$ [GeV]", "eta": "η", "phi": "φ", "rapidity": "rapidity", "mass": "mass [GeV]"}
-_TRUTH: Style = {"label": "truth", "color": "lightgrey", "fill": True}
+_UNITS = {"pt": "pT [GeV]", "eta": "η", "phi": "φ", "rapidity": "rapidity", "mass": "mass [GeV]"}
+_TRUTH: Style = {"label": "truth", "color": "lightgrey"}
 _FRACTION = "Fraction of events"
 
 
@@ -60,7 +59,11 @@ def _panel(curves: list[Draw], extras: tuple[Draw, ...] = (), **settings: Any) -
 
 def _steps(entries: list[tuple[Style, Metrics]]) -> list[Draw]:
     def draw(style: Style, binned: Metrics, ax: Any) -> None:
-        ax.stairs(binned["values"], binned["edges"], **{"linewidth": 1.5} | style)
+        # Axes.stairs takes several times as long.
+        x, y = np.repeat(binned["edges"], 2), np.pad(np.repeat(binned["values"], 2), 1)
+        is_truth = style["color"] == _TRUTH["color"]
+        drawn = ax.fill_between(x, y, **style) if is_truth else ax.plot(x, y, **style)[0]
+        drawn.sticky_edges.y.append(0)
 
     return [partial(draw, style, binned) for style, binned in entries if any(binned["values"])]
 
@@ -131,7 +134,7 @@ def _efficiency_trends(metrics: Metrics, topology: Topology) -> Iterator[Draw]:
 def _top(events: str, metrics: Metrics, topology: Topology) -> Iterator[Draw]:
     name, true_mass = topology.tops[0], metrics["truth"]["top_mass"]
     labels = {"mass": _label(f"{name}_mass"), "delta_r": "ΔR to the true top"}
-    labels |= {"relative_pt": "Δ$p_T$ / true $p_T$", "pt": _label(f"{name}_pt")}
+    labels |= {"relative_pt": "ΔpT / true pT", "pt": _label(f"{name}_pt")}
     for key, protocol in protocols_of(topology).items():
         tops, x = _having(metrics, "protocols", key, name, events), true_mass + np.linspace(-50, 50)
         fits = [
@@ -293,6 +296,9 @@ PLOTS = list(
 
 def draw_all(metrics: Metrics, folder: Path) -> None:
     topology = TOPOLOGIES[metrics["channel"]]
-    for name, (panels, columns) in _figures(topology).items():
-        options = {"width": 9.6} if columns == 1 else {}
-        draw_panels(folder / f"{name}.png", list(panels(metrics, topology)), columns, **options)
+    draw_pages(
+        {
+            folder / f"{name}.png": (list(panels(metrics, topology)), columns)
+            for name, (panels, columns) in _figures(topology).items()
+        }
+    )

@@ -1,17 +1,16 @@
 """Weighted statistics. Weights may be negative; what cannot be computed is None."""
 
-import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy.optimize import OptimizeWarning, curve_fit
 
 from ttonnx.core.statistics import quantiles
 
 # With negative weights, sums of fewer effective events than this say nothing.
 _LEAST_EVENTS = 5
+_FIT_STEPS = 100
 
 
 def _is_usable(weight: np.ndarray) -> bool:
@@ -100,23 +99,32 @@ def fit_peak(
     edges, values, errors = (np.array(binned[key]) for key in ("edges", "values", "errors"))
     x = (edges[1:] + edges[:-1]) / 2
     used = (np.abs(x - centre) < reach) & (errors > 0)
-    if used.sum() < 6:
+    if used.sum() < 6 or values[used].sum() <= 0:
         return None
-    try:
-        with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
-            warnings.simplefilter("error", OptimizeWarning)
-            start = values.max(), centre, reach / 2
-            best, covariance = curve_fit(gaussian, x[used], values[used], start, errors[used], True)
-    except (RuntimeError, OptimizeWarning):
+    # A Gaussian's logarithm is a parabola, so each Gauss-Newton step is a polyfit. Importing
+    # scipy's fitters would take an eighth of a small `evaluate`.
+    x, values, errors = x[used], values[used], errors[used]
+    fitted = np.full(len(x), values.max())
+    for _ in range(_FIT_STEPS):
+        target = np.log(fitted) + values / fitted - 1
+        parabola = np.polyfit(x - centre, target, 2, w=fitted / errors, full=True)[0]
+        before, fitted = fitted, np.exp(np.polyval(parabola, x - centre).clip(-50, 50))
+        if np.allclose(fitted, before, 1e-7, 0):
+            break
+    else:
         return None
-    if not np.isfinite(covariance).all() or (np.diag(covariance) < 0).any():
+    if parabola[0] >= 0:
         return None
-    height, peak, sigma = map(float, best)
-    errors = np.sqrt(np.diag(covariance)).tolist()
+    shift, sigma = -0.5 * parabola[1] / parabola[0], np.sqrt(-0.5 / parabola[0])
+    if abs(shift) > 5 * sigma:  # a slope, not a peak
+        return None
+    pull = (x - centre - shift) / sigma
+    slopes = np.array([np.ones(len(x)), pull / sigma, pull**2 / sigma]) * fitted / errors
+    _, mean_error, sigma_error = np.sqrt(np.diag(np.linalg.pinv(slopes @ slopes.T))).tolist()
     return {
-        "height": height,
-        "mean": peak,
-        "sigma": abs(sigma),
-        "mean_error": errors[1],
-        "sigma_error": errors[2],
+        "height": float(np.exp(np.polyval(parabola, shift))),
+        "mean": float(centre + shift),
+        "sigma": float(sigma),
+        "mean_error": mean_error,
+        "sigma_error": sigma_error,
     }

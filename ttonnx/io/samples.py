@@ -10,7 +10,7 @@ from ttonnx.core.columns import Columns
 from ttonnx.core.errors import FileError
 from ttonnx.core.topology import Slot
 from ttonnx.io.inputs import InputFile
-from ttonnx.io.readers import CHUNK_SIZE, open_events
+from ttonnx.io.readers import open_events
 from ttonnx.io.sample_files import is_sample_file, read_sample
 from ttonnx.methods.base import Spec
 from ttonnx.selection.cuts import with_cuts
@@ -20,7 +20,9 @@ from ttonnx.truth.decays import find_decays, truth_columns
 from ttonnx.truth.matching import nearby_quarks
 from ttonnx.truth.sample import BOTTOM, CHARM, Sample, joined
 
-_DELPHES_CHUNK = 2000  # it keeps thousands of particles an event
+# Events at a time; Delphes keeps thousands of particles in each
+_CHUNK, _DELPHES_CHUNK = 30_000, 2000
+_JOINED = 150_000  # the memory of many small parts is freed in pieces too small to use again
 
 
 def load_sample(
@@ -34,7 +36,7 @@ def load_sample(
     """The events of `spec`'s channel that it could answer, with the true tops and `partons`."""
     names = list(dict.fromkeys((*spec.topology.tops, *partons)))
     parts: list[Sample] = []
-    left = np.inf if max_events is None else max_events
+    left, settled = np.inf if max_events is None else max_events, 0
     for position, file in enumerate(files):
         if is_sample_file(file):
             if cuts:
@@ -53,6 +55,8 @@ def load_sample(
                 file=np.full(len(part), position, np.int32),
             )
             parts.append(part.usable(mode, spec.jets.fewest, spec.jet_fields))
+            if sum(map(len, parts[settled:])) > _JOINED:
+                parts[settled:], settled = [joined(parts[settled:])], settled + 1
     sample = joined(parts) if parts else None
     if not sample:
         counts = sample.counts if sample is not None else {"read": 0}
@@ -75,7 +79,7 @@ def _from_events(
         layout = selector.format
         optional = (layout.weight, layout.event_number, layout.flavour)
         names = selector.columns + names + [name for name in optional if name in reader.branches]
-        size = _DELPHES_CHUNK if isinstance(layout, Delphes) else CHUNK_SIZE
+        size = _DELPHES_CHUNK if isinstance(layout, Delphes) else _CHUNK
         for start, stop in reader.chunks(size, names):
             if start < at_most:
                 yield _labelled(reader.read(names, start, int(min(stop, at_most))), selector, start)
