@@ -1,7 +1,8 @@
-"""Writes that are whole or absent, and that replace only what ttonnx wrote."""
+"""Bounded reads; and writes that are whole or absent, and replace only what ttonnx wrote."""
 
 import contextlib
 import errno
+import gzip
 import json
 import os
 import shutil
@@ -15,7 +16,19 @@ from ttonnx.core.errors import FileError
 
 SCRATCH_PREFIX = ".ttonnx-"
 IsOurs = Callable[[Path], object]
+_MAX_TEXT_BYTES = 2**28
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def read_text(path: Path, kind: str) -> str:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+        content = stream.read(_MAX_TEXT_BYTES + 1)
+    if len(content) > _MAX_TEXT_BYTES:
+        raise ValueError(f"larger than 256 MiB, so not {kind}")
+    try:
+        return content.decode(json.detect_encoding(content))  # PowerShell writes UTF-16
+    except UnicodeDecodeError:
+        raise ValueError("not UTF-8 text: save it as UTF-8") from None
 
 
 def anything(_: Path) -> bool:

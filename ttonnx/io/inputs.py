@@ -1,7 +1,6 @@
 """From what a user types to a list of distinct input files."""
 
 import glob
-import gzip
 import hashlib
 import json
 import os
@@ -13,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ttonnx.core.errors import FileError, naming, public
+from ttonnx.io.files import read_text
 
 DEFAULT_TREES = ("Events", "Delphes")
 DEFAULT_DATASET = "events"
 _LISTS = (".txt", ".list", ".lst")
-_MAX_LIST_BYTES = 2**28
 _LOCAL = re.compile(r"^(?:\w*cache::)*(?:file|local):(?://(?:localhost(?=/))?)?")
 _TREE_IN_URL = re.compile(r"(.*\.root[^/:?]*)(\?.*?)??:([\w/;]+)(\?.*)?")
 _SAMPLED_BYTES = 2**16
@@ -94,7 +93,7 @@ def find_files(
             files += _expand(argument, tree, DEFAULT_DATASET)
             continue
         with naming(argument):
-            text = _read_text(Path(_plain(argument)))
+            text = read_text(Path(_plain(argument)), "a list of files")
             files += _from_fileset(text, tree) if suffix == ".json" else _from_list(text, tree)
     seen: dict[tuple[object, ...], InputFile] = {}
     for file in files:
@@ -129,17 +128,6 @@ def _expand(pattern: str, tree: str | None, dataset: str) -> list[InputFile]:
         if not paths:
             raise FileError(f"{pattern}: no file matches")
     return [InputFile(path, tree, dataset) for path in paths]
-
-
-def _read_text(path: Path) -> str:
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-        content = stream.read(_MAX_LIST_BYTES + 1)
-    if len(content) > _MAX_LIST_BYTES:
-        raise ValueError("larger than 256 MiB, so not a list of files")
-    try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        raise ValueError("not UTF-8 text: save it as UTF-8") from None
 
 
 def _from_list(text: str, tree: str | None) -> list[InputFile]:

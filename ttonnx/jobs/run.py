@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,7 +27,9 @@ class _Failure:
     n_events: int | None = None  # if the file got as far as telling
 
 
+Part = Plan | _Failure  # one for each file
 Chunk = tuple[Rows, Tally]
+Chunks = Iterator[Chunk | _Failure]
 
 
 def run(
@@ -49,7 +51,7 @@ def run(
     with ExitStack() as stack:
         draft = stack.enter_context(writing_output(output))
         pool = stack.enter_context(executor(place, work))
-        parts: list[Plan | _Failure] = []
+        parts: list[Part] = []
         for part in pool.in_order(_plan, map(place.reachable, files)):
             parts.append(part)
             tolerate(part) if isinstance(part, _Failure) else part.selector.log()
@@ -65,43 +67,32 @@ def run(
         )
         if skip_bad_files:
             spool = stack.enter_context(tempfile.TemporaryFile(dir=draft.parent))
-            planned, (parts, chunks) = parts, _whole_files(parts, chunks, spool)
-            for part in (
-                part for part, before in zip(parts, planned, strict=True) if part is not before
-            ):
-                tolerate(part)  # type: ignore[arg-type]
-        plans = [part for part in parts if isinstance(part, Plan)]
-        if not plans:
+            parts, chunks = _whole_files(parts, chunks, spool, tolerate)
+        if not (plans := [part for part in parts if isinstance(part, Plan)]):
             raise FileError(f"no input file could be read: {'; '.join(summary.failures[:5])}")
         if kind != "root":  # only a friend tree must keep the place of a skipped file's events
             parts = list(plans)
         datasets = list(dict.fromkeys(part.file.dataset for part in parts))
-        shapes = {
-            k: all(k in p.identifiers for p in plans)
-            for k in IDENTIFIERS
-            if any(k in p.identifiers for p in plans)
-        }
-
-        def rows() -> Iterator[Rows]:
-            for part in parts:
-                dataset = datasets.index(part.file.dataset) if len(datasets) > 1 else None
-                for rows in (
-                    _blank(part, work)
-                    if isinstance(part, _Failure)
-                    else _counted(part, chunks, summary)
-                ):
-                    yield replace(rows, identifiers=_alike(rows, shapes), dataset=dataset)
-
-        metadata = {
-            "datasets": datasets,
-            "files": list(map(_described, parts)),
-            "skipped": summary.failures,
-        }
-        write(draft, kind, rows(), work.settings | metadata)
+        metadata = {"datasets": datasets, "files": list(map(_described, parts))}
+        rows = _rows(parts, chunks, datasets, work, summary)
+        write(draft, kind, rows, work.settings | metadata | {"skipped": summary.failures})
     return summary
 
 
-def _plan(work: Work, file: InputFile) -> Plan | _Failure:
+def _rows(
+    parts: list[Part], chunks: Chunks, datasets: list[str], work: Work, summary: Summary
+) -> Iterator[Rows]:
+    found = [part.identifiers for part in parts if isinstance(part, Plan)]
+    everywhere = {k: all(k in f for f in found) for k in IDENTIFIERS if any(k in f for f in found)}
+    for part in parts:
+        dataset = datasets.index(part.file.dataset) if len(datasets) > 1 else None
+        for rows in (
+            _blank(part, work) if isinstance(part, _Failure) else _counted(part, chunks, summary)
+        ):
+            yield replace(rows, identifiers=_alike(rows, everywhere), dataset=dataset)
+
+
+def _plan(work: Work, file: InputFile) -> Part:
     n_events = None
     try:
         with open_events(file) as reader:
@@ -123,17 +114,17 @@ def _process(work: Work, task: tuple[Plan, int, int]) -> Chunk | _Failure:
 
 
 def _whole_files(
-    parts: list[Plan | _Failure], chunks: Iterator[Chunk | _Failure], spool: IO[bytes]
-) -> tuple[list[Plan | _Failure], Iterator[Chunk | _Failure]]:
+    parts: list[Part], chunks: Chunks, spool: IO[bytes], tolerate: Callable[[_Failure], None]
+) -> tuple[list[Part], Chunks]:
     """Hold chunks on disk, so that a file that fails half-way leaves no answer in the output."""
     outcomes = []
     for part in parts:
         start = spool.tell()
         for _ in range(len(part.chunks) if isinstance(part, Plan) else 0):
-            if isinstance(chunk := next(chunks), _Failure):
-                part = part if isinstance(part, _Failure) else chunk
-            else:
+            if not isinstance(chunk := next(chunks), _Failure):
                 pickle.dump(chunk, spool)
+            elif isinstance(part, Plan):
+                tolerate(part := chunk)
         if isinstance(part, _Failure):
             spool.seek(start)
         outcomes.append(part)
@@ -143,7 +134,7 @@ def _whole_files(
     )
 
 
-def _counted(plan: Plan, chunks: Iterator[Chunk | _Failure], summary: Summary) -> Iterator[Rows]:
+def _counted(plan: Plan, chunks: Chunks, summary: Summary) -> Iterator[Rows]:
     for _ in plan.chunks:
         if isinstance(chunk := next(chunks), _Failure):
             raise FileError(chunk.message)
@@ -169,7 +160,7 @@ def _alike(rows: Rows, everywhere: dict[str, bool]) -> dict[str, np.ndarray]:
     return identifiers
 
 
-def _described(part: Plan | _Failure) -> dict[str, object]:
+def _described(part: Part) -> dict[str, object]:
     if isinstance(part, Plan):
         return part.description
     return {

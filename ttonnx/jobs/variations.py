@@ -1,6 +1,5 @@
 """Jet corrections and systematic variations for `ttonnx run`, with MET following the jets."""
 
-import gzip
 import hashlib
 import re
 from collections.abc import Collection, Iterator
@@ -14,10 +13,10 @@ import numpy as np
 from ttonnx.core.columns import Columns
 from ttonnx.core.errors import naming
 from ttonnx.core.objects import Objects
+from ttonnx.io.files import read_text
 from ttonnx.selection.nanoaod import NanoAOD
 from ttonnx.selection.selector import Selector
 
-_MAX_BYTES = 2**28
 # As in CMS's Type-1 correction, softer jets and mostly electromagnetic ones leave the MET alone.
 _LOWEST_PT, _MOST_ELECTROMAGNETIC, _FORWARD = 15.0, 0.9, 5.2
 _JET_INPUTS = {"JetPt": "pt", "JetEta": "eta", "JetPhi": "phi"}
@@ -30,6 +29,14 @@ def _corrections(text: str) -> dict[str, Any]:
 
     corrections = correctionlib.CorrectionSet.from_string(text)
     return dict(corrections) | dict(corrections.compound)
+
+
+def _require_jet_correction(name: str, known: dict[str, Any]) -> None:
+    if name not in known:
+        near = sorted(known, key=lambda each: name.lower() not in each.lower())[:6]
+        raise ValueError(f"it has no correction {name!r}; it has {', '.join(near)}, ...")
+    if unknown := {each.name for each in known[name].inputs} - {*_JET_INPUTS, "JetA", "Rho", "run"}:
+        raise ValueError(f"{name} takes {', '.join(unknown)}, which no jet correction does")
 
 
 @dataclass(frozen=True)
@@ -56,25 +63,9 @@ class Variations:
             )
         if path:
             with naming(path):
-                with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-                    if len(content := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
-                        raise ValueError("larger than 256 MiB, so not a correctionlib file")
-                known = _corrections(text := content.decode("utf-8-sig"))
+                known = _corrections(text := read_text(path, "a correctionlib file"))
                 for name in wanted:
-                    if name not in known:
-                        near = sorted(known, key=lambda each: name.lower() not in each.lower())[:6]
-                        raise ValueError(
-                            f"it has no correction {name!r}; it has {', '.join(near)}, ..."
-                        )
-                    if unknown := {each.name for each in known[name].inputs} - {
-                        *_JET_INPUTS,
-                        "JetA",
-                        "Rho",
-                        "run",
-                    }:
-                        raise ValueError(
-                            f"{name} takes {', '.join(unknown)}, which no jet correction does"
-                        )
+                    _require_jet_correction(name, known)
         variations = cls(
             tuple(each.removeprefix("_") for each in suffixes), text, correction, uncertainties
         )
