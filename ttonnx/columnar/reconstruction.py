@@ -60,7 +60,7 @@ def reconstruct(
         TypeError: An argument has the wrong type or fields, or belongs to another channel.
         ValueError: Lengths differ, the momenta look like MeV, or a limit is passed.
 
-    Example:
+    Examples:
         >>> import awkward as ak
         >>> jets = ak.zip({
         ...     "pt": [[96.0, 88.5, 64.1, 43.7]], "eta": [[0.41, -0.62, 0.95, -0.38]],

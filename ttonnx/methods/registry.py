@@ -125,7 +125,7 @@ def load_model(
         ValueError: The name is not known, or an option does not apply to this model.
         FileError: The file is missing, damaged or not a ttonnx model.
 
-    Example:
+    Examples:
         >>> load_model("triplet", min_jets=3)
         <ttonnx model triplet>
     """

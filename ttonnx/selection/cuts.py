@@ -43,7 +43,7 @@ class Selection:
         TypeError: A value is of the wrong kind, such as "False" for a flag.
         ValueError: A cut is negative, or the era or its working point is not known.
 
-    Example:
+    Examples:
         >>> Selection(era="2018", jet_pt=30).jet_pt
         30.0
     """
