@@ -17,7 +17,7 @@ from helpers import (
     rows,
     same,
 )
-from scipy.special import expit
+from scipy.special import expit, log_softmax
 
 import ttonnx
 from ttonnx.io.inputs import find_files
@@ -119,11 +119,45 @@ def test_a_missing_array_is_not_filled_at_random(version, tmp_path):
     )
 
 
+def test_a_pupils_loss_is_the_cross_entropy_of_all_permutations():
+    teacher, pupil = (
+        weights.load_trained(m).networks()[0] for m in ("triplet", "triplet-floating")
+    )
+    inputs = weights.load_trained("triplet").check_events
+    inputs = {name: inputs[f"6/{name}"] for name in ("jets", "lepton", "met")}
+    inputs |= {"btag_levels": np.float32([0]), "jet_pt_cut": np.float32([25])}
+    theirs, ours = (log_softmax(n.infer(inputs)["scores"], axis=0) for n in (teacher, pupil))
+    found = pupil._run(inputs)[1].cross_entropy(teacher._run(inputs)[1])
+    np.testing.assert_allclose(found, -np.sum(np.exp(theirs) * ours, axis=0), atol=1e-3)
+
+
+def test_a_pupil_follows_its_teacher_where_the_truth_is_scrambled(tmp_path):
+    events = read_collections(CHANNELS["ljets"], 2000)
+    arguments, truth = arguments_of(events), ttonnx.match(events["Jet"], events["GenPart"])
+    for role, other in (("b_had", "b_lep"), ("b_lep", "b_had")):
+        true = ttonnx.match(events["Jet"], events["GenPart"]).jet_index[other]
+        truth = ak.with_field(truth, true, ("jet_index", role))
+    ttonnx.write_sample(path := tmp_path / "wrong.parquet", **arguments, truth=truth)
+    (recipe := tmp_path / "pupil.toml").write_text(
+        'teacher = "triplet"\nlayers = [12, 9, 9, 0, 12, 12]\nplain_relu = true\n'
+        'epochs = 12\nbatch_size = 128\nkeep = "last"\n'
+    )
+    invoke("train", path, "--recipe", recipe, "-o", tmp_path / "job")
+    invoke("export", "--model", tmp_path / "job", "-o", model := tmp_path / "pupil.onnx")
+    ours, theirs = (ttonnx.reconstruct(**arguments, model=m).jet_index for m in (model, "triplet"))
+    assert ak.mean(ours.b_lep == theirs.b_lep) > 0.55 > 0.25 > ak.mean(ours.b_lep == theirs.b_had)
+
+    recipe.write_text('teacher = "hadronic"\n')
+    invoke("train", path, "--recipe", recipe, "-o", tmp_path / "x", fails=["a teacher must be"])
+
+
 def test_calibration_undoes_known_distortions():
     rng = np.random.default_rng(3)
     logit, ones = rng.normal(0, 1.5, 100_000), np.ones(100_000)
-    right = rng.random(len(logit)) < expit(0.7 * logit - 0.5)
-    x, y = calibration.confidence_points(logit, 1.0, right, ones)
+    levels = rng.random(len(logit)) < 0.5
+    right = rng.random(len(logit)) < expit(0.7 * logit - 0.5 + 0.3 * levels)
+    (x, y), shift = calibration.confidence_points(logit, 1.0, right, ones, levels)
+    assert shift == pytest.approx(0.3, abs=0.04)
     np.testing.assert_allclose(np.interp([-2, 0, 2], x, y), [-1.9, -0.5, 0.9], atol=0.06)
 
     error = np.abs(rng.normal(0, 2 * np.exp(logit / 5)))

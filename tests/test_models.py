@@ -1,6 +1,7 @@
 """The shipped networks: symmetries, and their files."""
 
 import pickle
+from functools import cache
 
 import awkward as ak
 import numpy as np
@@ -9,6 +10,7 @@ import reference
 from helpers import CHANNELS, arguments_of, indices, read_collections, same
 
 import ttonnx
+from ttonnx.methods import onnx as runtime
 from ttonnx.methods.metadata import FORMAT_KEY
 from ttonnx.methods.registry import METHODS, NETWORKS, SHIPPED
 
@@ -77,6 +79,19 @@ def test_one_session_serves_every_copy_of_a_model():
         is ttonnx.load_model("triplet").session
     )
     assert model.session.get_session_options().intra_op_num_threads == 1
+
+
+@pytest.mark.parametrize("model", ["triplet", "triplet-floating", "hadronic", "dilepton"])
+def test_a_session_for_one_number_of_jets_gives_the_same_bits(model, monkeypatch):
+    channel, found = METHODS[model].channel, []
+    arguments = arguments_of(read_collections(CHANNELS[channel], 800), channel)
+    method = ttonnx.load_model(model, min_jets=2 if model == "triplet" else None)
+    for runs in (0, 1):  # never, and at once
+        monkeypatch.setattr(runtime, "_RUNS_WORTH_A_SESSION", runs)
+        monkeypatch.setattr(runtime, "_open", cache(runtime._Sessions))
+        found.append(ttonnx.reconstruct(**arguments, model=method))
+        assert bool(runtime._open(method.graph, method.providers)._special) == runs
+    assert same(*found)
 
 
 def test_a_provider_that_is_not_there_is_an_error():

@@ -205,7 +205,7 @@ def test_splits_are_stable_and_have_their_sizes():
         ("epochs = 0", "epochs"),
         ("", "no settings"),
         ("epochs = ", "not valid TOML"),
-        ('teacher = "triplet"', "teacher applies to"),
+        ("permutations = 6", "permutations applies to"),
     ],
 )
 def test_a_wrong_recipe_is_named(text, message, tmp_path):

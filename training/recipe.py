@@ -25,8 +25,9 @@ _TRIPLETS = ("triplet", "triplet-floating")
 _ASSIGNERS = (*_TRIPLETS, "hadronic", "dilepton")
 # Keys, and entries of `inputs` and `heads`, that not every model has
 _ONLY_FOR: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("features", "inputs", "heads", "partial_weight"), _ASSIGNERS),
-    **dict.fromkeys(("teacher", "permutations", "dropout", "l2"), PERMUTATION_NETWORKS),
+    **dict.fromkeys(("features", "inputs", "heads", "partial_weight", "plain_relu"), _ASSIGNERS),
+    "teacher": (*_TRIPLETS, *PERMUTATION_NETWORKS),
+    **dict.fromkeys(("permutations", "dropout", "l2"), PERMUTATION_NETWORKS),
     **dict.fromkeys(("few_jets", "down"), _TRIPLETS),
     "neutrino": (*_TRIPLETS, "dilepton"),
     "spin_correlations": ("dilepton",),
@@ -60,6 +61,7 @@ class Recipe(Settings):
     features: list[str] = []
     inputs: list[Literal["btag_levels", "jet_pt_cut", "few_jets"]] = []
     heads: list[Literal["confidences", "uncertainty", "neutrino", "down"]] = []
+    plain_relu: Annotated[bool, Field(strict=True)] = False
     dropout: Fraction = 0.0
     l2: Fraction = 0.0
 

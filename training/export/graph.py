@@ -1,6 +1,8 @@
 """Keras networks to an ONNX graph, through tf2onnx."""
 
+import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,7 +17,7 @@ from ttonnx.methods.base import Spec
 from ttonnx.training.networks import Network
 from ttonnx.training.networks.assigner import Assigner
 from ttonnx.training.networks.base import Tensors
-from ttonnx.training.networks.tensors import exporting
+from ttonnx.training.networks.tensors import ITEMS, exporting
 
 OPSET = 17
 
@@ -70,6 +72,19 @@ def infer_in_folds(networks: Sequence[Network], inputs: Tensors) -> Tensors:
     return {name: sum(part[name] for part in parts) for name in shapes}
 
 
+def _replace(_graph: Any, node: Any, _name: str, attributes: list[tuple[str, int]]) -> None:
+    """tf2onnx has already renamed the node."""
+    node.attr.clear()
+    for attribute in attributes:
+        node.set_attr(*attribute)
+
+
+_OPERATORS = {
+    "ClipByValue": (_replace, ["Clip"]),
+    "PyFuncStateless": (_replace, ["GatherElements", ("axis", ITEMS)]),
+}
+
+
 def convert(networks: Sequence[Network]) -> onnx.ModelProto:
     spec, defaults = networks[0].spec, default_inputs(networks[0])
     signature = _signature(spec, defaults)
@@ -79,9 +94,13 @@ def convert(networks: Sequence[Network]) -> onnx.ModelProto:
         inputs = {each.name: value for each, value in zip(signature, values, strict=True)}
         return infer_in_folds(networks, inputs) if spec.folds > 1 else networks[0].infer(inputs)
 
+    # It warns of `gather_elements`, whose shape the next operator states.
+    logging.getLogger("tf2onnx.shape_inference").setLevel(logging.ERROR)
     with exporting():
         # from_keras does not support Keras 3.
-        model, _ = tf2onnx.convert.from_function(infer, signature, opset=OPSET)
+        model, _ = tf2onnx.convert.from_function(
+            infer, signature, OPSET, custom_op_handlers=_OPERATORS
+        )
     graph = model.graph
     for value in (*graph.input, *graph.output):
         if value.name not in defaults:

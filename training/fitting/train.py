@@ -28,6 +28,7 @@ from ttonnx.training.fitting.weights import (
     weights_of,
 )
 from ttonnx.training.networks import build_network
+from ttonnx.training.networks.assigner import Assigner
 from ttonnx.training.recipe import Recipe, load_recipe
 from ttonnx.truth.sample import Sample
 from ttonnx.truth.seen import sketch
@@ -39,6 +40,7 @@ _INHERITED = {
     "model",
     "layers",
     "activations",
+    "plain_relu",
     "dropout",
     "features",
     "inputs",
@@ -76,6 +78,9 @@ def prepare(job: Job, recipe: Recipe, checkpoint: Path, fold: int = 0) -> tuple[
     network.adapt(typical.inputs, typical.truth)
     if recipe.init and not checkpoint.exists():
         start_from(network, load_trained(recipe.init), fold)
+    if recipe.teacher and isinstance(network, Assigner):
+        teachers = load_trained(recipe.teacher).networks()
+        network.learn_from(teachers[fold % len(teachers)])
     return Fit(network, train, validation, checkpoint), test, sum(matched)
 
 

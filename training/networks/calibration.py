@@ -12,7 +12,7 @@ MIN_EVENTS = 1000  # fewer would add more noise than they remove bias
 _EVENTS_IN_A_TAIL = 40
 _SPECTRUM_LEVELS = np.array([0.001, 0.008, 0.04, 0.13, 0.3, 0.55, 0.78, 0.92, 0.98, 0.995, 0.999])
 _LOGIT_LEVELS = np.array([0.05, 0.3, 0.55, 0.8, 0.97])
-_STIFFNESS = 3.0  # in events: how hard a confidence's map resists bending
+_STIFFNESS = 10.0  # in events: how hard a confidence's map resists bending
 
 Points = tuple[np.ndarray, np.ndarray]
 
@@ -38,20 +38,25 @@ def spectrum_points(
 
 
 def confidence_points(
-    logit: np.ndarray, ceiling: np.ndarray | float, right: np.ndarray, weight: np.ndarray
-) -> Points:
+    logit: np.ndarray,
+    ceiling: np.ndarray | float,
+    right: np.ndarray,
+    weight: np.ndarray,
+    levels: np.ndarray,
+) -> tuple[Points, float]:
+    """The map, and what to add to it where `levels` is 1."""
     x = np.quantile(logit, _LOGIT_LEVELS).clip(-MAX_LOGIT + 1)
-    hats = np.array([np.interp(logit, x, unit) for unit in np.eye(len(x))])
+    hats = np.array([*(np.interp(logit, x, unit) for unit in np.eye(len(x))), levels])
     weight = weight / np.abs(weight).mean()
 
     def squared_error(shift: np.ndarray) -> float:
         # Unlike a log loss, this stays bounded under negative weights.
         error = ceiling * expit(logit + shift @ hats) - right
-        return (weight @ error**2 + _STIFFNESS * np.sum(np.diff(shift) ** 2)) / len(weight)
+        bends = np.append(np.diff(shift[:-1]), shift[-1])
+        return (weight @ error**2 + _STIFFNESS * bends @ bends) / len(weight)
 
-    return _from(
-        -MAX_LOGIT, x, minimize(squared_error, 0 * x, bounds=[(-4, 4)] * len(x), tol=1e-11).x
-    )
+    best = minimize(squared_error, np.zeros(len(hats)), bounds=[(-4, 4)] * len(hats), tol=1e-11).x
+    return _from(-MAX_LOGIT, x, best[:-1]), best[-1]
 
 
 def uncertainty_points(logit: np.ndarray, error: np.ndarray, weight: np.ndarray) -> Points:
@@ -92,9 +97,12 @@ def calibrate(estimator: Estimator, all_events: Arrays, all_weights: Arrays) -> 
             continue
         for row, right in enumerate(events["right"]):
             ceiling = 1.0 if row else events["probability"][0]
-            estimator.calibration.set(
-                group, row, *confidence_points(events["logits"][row], ceiling, right, weight)
+            points, shift = confidence_points(
+                events["logits"][row], ceiling, right, weight, events["levels"][0]
             )
+            estimator.calibration.set(group, row, *points)
+            if events["levels"].any():
+                estimator.shift_levels(group, row, shift)
         mapped = np.asarray(
             estimator.spectrum(events["values"].astype(np.float32)[None, :, None], group)
         )

@@ -19,7 +19,7 @@ from ttonnx.training.networks.groups import (
 )
 from ttonnx.training.networks.layers import SQUARES, Dense, motion, project, roots, squares
 from ttonnx.training.networks.scene import Scene
-from ttonnx.training.networks.tensors import cut, join, mix
+from ttonnx.training.networks.tensors import ITEMS, clip, cut, join, looked_up, mix
 from ttonnx.training.networks.trunk import chance_at
 from ttonnx.training.recipe import Recipe
 
@@ -54,9 +54,7 @@ _PAIRING_ROW = row_table(_PAIRINGS, lambda *jets: jets, 2)
 
 def _likely_neutrino(lepton: Tensor, jets: Tensor) -> Tensor:
     """The middle of the ellipse that the W and top masses leave a neutrino, for each b."""
-    mass2 = tf.clip_by_value(
-        mix([[-2, -2, -2, 2]], lepton * jets), _LEAST_MASS**2, TOP_MASS**2 - W_MASS**2
-    )
+    mass2 = clip(mix([[-2, -2, -2, 2]], lepton * jets), _LEAST_MASS**2, TOP_MASS**2 - W_MASS**2)
     return ((TOP_MASS**2 - W_MASS**2 - mass2) * lepton + W_MASS**2 * jets) / mass2
 
 
@@ -75,13 +73,14 @@ class Dilepton(Assigner):
         self.create_weights()
 
     def assign(self, scene: Scene) -> Assignment:
-        batch, (met_x, met_y) = scene.batch, cut(scene.met)
+        batch, met_x, met_y = scene.batch, scene.met["x"], scene.met["y"]
         leptons = [join(*lepton["vector"]) for lepton in scene.leptons]
         missing = join(*massless(met_x, met_y, 0 * met_x, tf.math))
         event = join(
             *(join(tf.sqrt(lepton["pt"]), lepton["eta"]) for lepton in scene.leptons),
             leptons[1][:, :2] / scene.leptons[1]["pt"],
-            scene.met,
+            met_x,
+            met_y,
             sum_of_jets(join(scene.tag, 0 * scene.tag + 1), batch),
         )
         with_lepton = [scene.vectors + lepton for lepton in leptons]
@@ -117,7 +116,7 @@ class Dilepton(Assigner):
         chances = [
             total(softmax.weights, batch) * softmax.probability for total in _pairings_of_jet
         ]
-        jets = tf.transpose(tf.gather(np.array(_PAIRINGS.keys, np.int32), softmax.best))
+        jets = looked_up(np.array(_PAIRINGS.keys, np.int32), softmax.best)
 
         def loss(true: Tensor) -> tuple[Tensor, Tensor]:
             known = [chance_at(chances[i], true[i : i + 1], batch) for i in (0, 1)]
@@ -138,7 +137,7 @@ class Dilepton(Assigner):
                 ),
             ),
             {"event": event},
-            join(*map(batch.pick, chances, tf.split(jets, 2))),
+            join(*map(batch.pick, chances, tf.split(jets, 2, ITEMS))),
             loss,
             lambda: tf.squeeze(softmax.scores, (0, 1)),
         )

@@ -17,6 +17,7 @@ from ttonnx.training.networks.scene import Scene
 from ttonnx.training.networks.tensors import (
     CHANNELS,
     ITEMS,
+    clip,
     constant,
     cut,
     events_first,
@@ -24,6 +25,7 @@ from ttonnx.training.networks.tensors import (
     join,
     mix,
     over_items,
+    take,
 )
 
 COVERAGE = 0.68
@@ -57,7 +59,8 @@ class Estimate:
     direction: Tensor  # px and py of each parton, before they are stretched to its pT
     values: Tensor  # each pT, m_tt over its threshold, and each rapidity
     top_mass: Tensor
-    logits: Tensor  # of a match and of each confidence, then the logarithm of each uncertainty
+    # Of a match and of each confidence, then the logarithm of each uncertainty
+    logits: Tensor = None
 
 
 def _rapidity(forward: Tensor, backward: Tensor) -> Tensor:
@@ -97,6 +100,10 @@ class Estimator(keras.Layer):
         self.spectrum = Map("spectrum", gaps + 1, lowest, SPECTRUM_KNOTS)
         n_logits = 1 + rows["confidences"] + rows["uncertainty"]
         self.calibration = Map("calibration", gaps + 1, [-MAX_LOGIT] * n_logits, LOGIT_KNOTS)
+        if "btag_levels" in spec.inputs:  # what tag levels add to each calibrated logit
+            self.level_shift = fixed_weight(
+                self, "level_shift", np.zeros((gaps + 1, n_logits, 1, 1))
+            )
 
     @property
     def uncertain(self) -> list[int]:
@@ -107,6 +114,11 @@ class Estimator(keras.Layer):
             first = {"pt": 0, "mass": self._count - PAIR, "rapidity": self._count + 1}[kind]
             positions.append(first + partons.index(parton))
         return positions
+
+    def shift_levels(self, group: int, logit: int, shift: float) -> None:
+        shifts = self.level_shift.numpy()
+        shifts[group, logit] = shift
+        self.level_shift.assign(shifts)
 
     def group(self, scene: Scene) -> Tensor:
         return scene.batch.by_multiplicity(self._group)
@@ -133,8 +145,8 @@ class Estimator(keras.Layer):
         parts = [flat(weighted, 4 * len(members)), sum_of_jets(scene.vectors, batch)]
         parts = join(*parts, *[others] * (others is not None))
         sums = mix(matrix, tf.reshape(parts, (1, matrix.shape[1], 4, -1)))
-        sizes = tf.sqrt(tf.maximum(over_items(SQUARES, sums * sums), 25.0))
-        rapidity = _rapidity(*tf.split(tf.maximum(over_items(_LIGHT_CONE, sums), 1.0), 2, ITEMS))
+        sizes = tf.sqrt(clip(over_items(SQUARES, sums * sums), 25.0))
+        rapidity = _rapidity(*tf.split(clip(over_items(_LIGHT_CONE, sums), 1.0), 2, ITEMS))
         sums, sizes = flat(sums, 4 * len(matrix)), flat(sizes, 2 * len(matrix))
         raw = {"roots": tf.sqrt(sizes), "rapidity": rapidity, "parts": parts} | event
         hidden = self.head[0](raw, jets=sum_of_jets(member, batch))
@@ -172,7 +184,7 @@ class Estimator(keras.Layer):
         return self.spectrum(estimate.values, self.group(scene))
 
     def _pair_mass(self, values: Tensor, top_mass: Tensor) -> Tensor:
-        return values[:, self._count : self._count + 1] + 2 * top_mass
+        return take(values, self._count) + 2 * top_mass
 
     def error_units(self, mapped: Tensor, top_mass: Tensor) -> Tensor:
         """Uncertainties are multiples of typical errors, which for m_tt are relative."""
@@ -181,17 +193,18 @@ class Estimator(keras.Layer):
             constant(*map(_TYPICAL_ERRORS.__getitem__, kinds)),
             constant(*(k == "mass" for k in kinds)),
         )
-        return typical * (1 - relative) + typical * relative * self._pair_mass(mapped, top_mass)
+        at_threshold = typical * (1 - relative) + typical * relative * 2 * top_mass
+        return at_threshold + typical * relative * take(mapped, self._count)
 
     def outputs(self, estimate: Estimate, scene: Scene, probability: Tensor) -> Tensors:
         spec, count, mapped = self._spec, self._count, self.mapped(estimate, scene)
         pt, excess, along = cut(mapped, count, 1, count)
         is_top = [name in spec.topology.tops for name in spec.partons]
-        mass = constant(*is_top) * estimate.top_mass
-        mass += constant(*np.eye(count)[PAIR]) * (excess + 2 * estimate.top_mass)
+        is_pair = constant(*np.eye(count)[PAIR])
+        mass = (constant(*is_top) + 2 * is_pair) * estimate.top_mass + is_pair * excess
         x, y = cut(estimate.direction, count, count)
-        stretch = pt / tf.sqrt(x * x + y * y + 1e-12)
-        growth = tf.exp(tf.minimum(along, MAX_RAPIDITY))
+        stretch = pt / tf.sqrt(clip(x * x + y * y, 1e-12))
+        growth = tf.exp(clip(along, high=MAX_RAPIDITY))
         z = tf.sqrt(pt * pt + mass * mass) * (0.5 * (growth - tf.math.reciprocal(growth)))
         momenta = tf.concat([*scene.frame.to_detector(x * stretch, y * stretch, z), mass], ITEMS)
 
@@ -199,6 +212,8 @@ class Estimator(keras.Layer):
             self.calibration(estimate.logits, self.group(scene)),
             len(spec.confidences),
         )
+        if "levels" in scene.conditions:
+            logits += tf.gather(self.level_shift, self.group(scene)) * scene.conditions["levels"]
         if spec.uncertainties:
             logits, log_errors = cut(logits, 1 + n_parts, len(spec.uncertainties))
         matched, *parts = cut(tf.sigmoid(logits), 1, *[n_parts] * bool(n_parts))
@@ -211,16 +226,14 @@ class Estimator(keras.Layer):
         if parts:
             outputs["confidences"] = events_first(parts[0], n_parts)
         if spec.uncertainties:
-            errors = tf.exp(tf.minimum(log_errors, 5.0)) * self.error_units(
+            errors = tf.exp(clip(log_errors, high=5.0)) * self.error_units(
                 mapped, estimate.top_mass
             )
             outputs["uncertainty"] = events_first(errors, len(spec.uncertainties))
         return outputs
 
-    def true_values(
-        self, estimate: Estimate, scene: Scene, partons: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """`direction` and `values` as they should be, from [events, (tops, neutrinos), 4]."""
+    def ideal(self, estimate: Estimate, scene: Scene, partons: Tensor) -> Estimate:
+        """The momenta as they should be, from [events, (tops, neutrinos), 4]."""
         pt, eta, phi, mass = tf.unstack(tf.transpose(partons, (2, 1, 0))[:, None, :, None], 4)
         *momentum, energy = cartesian(pt, eta, phi, mass, tf.math)
         x, y, z, energy = (
@@ -231,10 +244,14 @@ class Estimator(keras.Layer):
         pair_mass = tf.sqrt(tf.maximum(energy * energy - z * z - pt2, 1.0))[:, PAIR : PAIR + 1]
         excess = pair_mass - 2 * tf.stop_gradient(estimate.top_mass)
         along = _rapidity(tf.maximum(energy + z, 0.1), tf.maximum(energy - z, 0.1))
-        return join(x, y), join(tf.sqrt(pt2), excess, along)
+        top_mass = flat(tf.reduce_mean(partons[:, :PAIR, 3], axis=1), 1)
+        return Estimate(join(x, y), join(tf.sqrt(pt2), excess, along), top_mass)
 
-    def momentum_loss(self, estimate: Estimate, scene: Scene, partons: Tensor) -> Tensor:
-        count, (direction, values) = self._count, self.true_values(estimate, scene, partons)
+    def momentum_loss(self, estimate: Estimate, ideal: Estimate) -> Tensor:
+        count = self._count
+        direction, values, top_mass = map(
+            tf.stop_gradient, (ideal.direction, ideal.values, ideal.top_mass)
+        )
 
         def error(ours: Tensor, true: Tensor) -> Tensor:  # zero where the truth is not known
             return tf.where(tf.math.is_nan(true), tf.stop_gradient(ours), true) - ours
@@ -251,14 +268,13 @@ class Estimator(keras.Layer):
         ratio = tf.math.log(self._pair_mass(estimate.values, estimate.top_mass) / true_mass)
         loss += _robust(tf.square(ratio / _TYPICAL_ERRORS["mass"]))
         if self._floating:
-            true_mass = flat(tf.reduce_mean(partons[:, :PAIR, 3], axis=1), 1)
-            loss += _robust(tf.square((estimate.top_mass - true_mass) / 15))
+            loss += _robust(tf.square((estimate.top_mass - top_mass) / 15))
         return events_first(loss)
 
-    def uncertainty_loss(self, estimate: Estimate, scene: Scene, partons: Tensor) -> Tensor:
+    def uncertainty_loss(self, estimate: Estimate, scene: Scene, ideal: Estimate) -> Tensor:
         """Lowest where each uncertainty is the 68% quantile of its error."""
         mapped = self.mapped(estimate, scene)
-        errors = tf.abs(mapped - self.true_values(estimate, scene, partons)[1])
+        errors = tf.abs(mapped - ideal.values)
         errors = tf.gather(errors, self.uncertain, axis=CHANNELS) / self.error_units(
             mapped, estimate.top_mass
         )

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from ttonnx.core.assignments import MAX_JETS
 from ttonnx.core.kinematics import Tensor
-from ttonnx.training.networks.tensors import ITEMS, is_exporting, over_items
+from ttonnx.training.networks.tensors import ITEMS, gather_elements, is_exporting, over_items
 
 Key = tuple[int, ...]  # the jets of one row
 
@@ -79,21 +79,25 @@ class Batch:
 
     @cached_property
     def emptiness(self) -> Tensor:
-        """[slots, 1]: 0 for a jet, and 1 and 2 for the first and second empty slot."""
-        beyond = np.arange(MAX_JETS) + 1 - np.arange(MAX_JETS + 1)[:, None]
-        table = np.maximum(beyond, 0).astype(np.float32)[:, :, None]
-        return self.first(self.by_multiplicity(table), JETS, 0)
+        """[slots, 1]: 0 for a jet, and 1 and 2 for the first and second empty slot.
 
-    @cached_property
-    def _events(self) -> tuple[Tensor, Tensor]:
-        count = tf.gather(tf.shape(self._jets), 0)
-        return count, tf.range(count)
+        Without empty slots it is a single 0, whose arithmetic onnxruntime drops.
+        """
+        numbers = np.arange(MAX_JETS + 1)
+        table = np.maximum(numbers[1:] - numbers[:, None], 0).astype(np.float32)[:, :, None]
+        length = self.by_multiplicity(np.where(numbers < self._slots, self._slots, 1))
+        return tf.gather(self.by_multiplicity(table), tf.range(length))
 
     def pick(self, values: Tensor, index: Tensor) -> Tensor:
-        """For each event its own items, by a [picks, events] index."""
-        count, event = self._events
-        rows = tf.reshape(values, (1, values.shape[1], -1))
-        return tf.gather(rows, index * count + event, axis=ITEMS)
+        """For each event its own items, by an index that ends in [picks, events]."""
+        channels = values.shape[1]
+        if channels > 1 or len(index.shape) < len(values.shape):
+            index += np.zeros((1, channels, 1, 1), np.int32)
+        if is_exporting():
+            return gather_elements(values, index)
+        count = tf.shape(values)[-1]
+        rows = tf.reshape(values, (1, channels, -1))
+        return tf.gather(rows, index[0, 0] * count + tf.range(count), axis=ITEMS)
 
 
 class Sum:

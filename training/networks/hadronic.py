@@ -1,5 +1,6 @@
 """All-hadronic: it scores each (b, q, q) once, and picks the best two that share no jet."""
 
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -24,7 +25,7 @@ from ttonnx.training.networks.groups import (
 )
 from ttonnx.training.networks.layers import Dense, motion
 from ttonnx.training.networks.scene import Scene
-from ttonnx.training.networks.tensors import ITEMS, cut, events_first, flat, join
+from ttonnx.training.networks.tensors import ITEMS, cut, events_first, flat, join, looked_up, take
 from ttonnx.training.networks.trunk import Trunk
 from ttonnx.training.recipe import Recipe
 
@@ -87,11 +88,12 @@ class Hadronic(Assigner):
         softmax = Softmax(scores, _SPLITS, batch, one_total * other_total)
         chances = tops.chances(_splits_of_triple(softmax.weights, batch) * softmax.probability)
 
-        triples = tf.transpose(tf.gather(_SPLIT_PARTS, softmax.best))
-        x, y = cut(batch.pick(encoded.triple_vectors[:, :2], triples))
-        swap = tf.cast(tf.reshape(tf.less(*tf.split(x * x + y * y, 2, ITEMS)), (1, -1)), tf.int32)
-        triples += swap * (tf.gather(triples, [1, 0]) - triples)
-        inside = tf.transpose(tf.gather(batch.first(_JETS_OF_TRIPLE, JETS, 1), triples), (0, 2, 1))
+        triples = looked_up(_SPLIT_PARTS, softmax.best)
+        x, y = cut(batch.pick(take(encoded.triple_vectors, 0, 1), triples))
+        swap = tf.cast(tf.less(*tf.split(x * x + y * y, 2, ITEMS)), tf.int32)
+        triples += swap * (tf.gather(triples, [1, 0], axis=ITEMS) - triples)
+        inside = tf.gather(batch.first(_JETS_OF_TRIPLE, JETS, 1), tf.squeeze(triples, (0, 1)))
+        choices = [tops.choose(triple, scene.pt) for triple in tf.split(triples, 2, ITEMS)]
 
         def loss(true: Tensor) -> tuple[Tensor, Tensor]:
             sides = [tf.unstack(side, 3) for side in tf.split(true, 2)]
@@ -102,17 +104,17 @@ class Hadronic(Assigner):
 
         return Assignment(
             softmax,
-            tf.concat([tops.choose(triple, scene.pt).jets for triple in tf.split(triples, 2)], 0),
+            tf.concat([jets for each in choices for jets in (each.b, each.light)], ITEMS),
             encoded.jet,
-            join(inside[None], chances["b"], chances["light"]),
+            join(tf.transpose(inside, (0, 2, 1))[None], chances["b"], chances["light"]),
             None,
             {"event": event},
             flat(batch.pick(chances["best"], triples), 2),
             loss,
         )
 
-    def true_partons_for(self, estimate: Estimate, scene: Scene, partons: Tensor) -> Tensor:
+    def ideal(self, estimate: Estimate, scene: Scene, partons: Tensor) -> Estimate:
         """The true tops in the order that fits the estimated ones better."""
-        orders = partons, partons[:, ::-1]
-        one, other = (self.estimator.momentum_loss(estimate, scene, each) for each in orders)
-        return tf.where(events_first(one <= other)[:, None, None], *orders)
+        orders, ideal = (partons, partons[:, ::-1]), partial(super().ideal, estimate, scene)
+        one, other = (self.estimator.momentum_loss(estimate, ideal(each)) for each in orders)
+        return ideal(tf.where(events_first(one <= other)[:, None, None], *orders))

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ttonnx.core.kinematics import Tensor
-from ttonnx.training.networks.tensors import CHANNELS, cut, join, mix
+from ttonnx.training.networks.tensors import CHANNELS, clip, cut, join, mix, take
 
 Parts = Mapping[str, Tensor]
 # m² and pT² from the squares of (px, py, pz, E)
@@ -47,7 +47,7 @@ class Dense(keras.Layer):
         super().__init__(name=name)
         self.rows = tuple(({"": outputs} if isinstance(outputs, int) else outputs).items())
         self.columns: tuple[tuple[str, int], ...] = ()
-        self.relu, self.adapting = relu, False
+        self.relu, self.plain, self.adapting = relu, False, False
         self.scaler: Scaler | None = None
 
     @property
@@ -86,8 +86,10 @@ class Dense(keras.Layer):
         values = join(*(raw or {}).values(), *learned.values())
         kernel, bias = self.folded(values)
         values = mix(kernel, values, bias)
-        # In layers this narrow, plain ReLU loses half its units early in training.
-        return tf.nn.leaky_relu(values, 0.1) if self.relu else values
+        if not self.relu:
+            return values
+        # Plain ReLU is faster, but in layers this narrow it loses half the units of a fresh start.
+        return tf.nn.relu(values) if self.plain else tf.nn.leaky_relu(values, 0.1)
 
 
 def project(values: Tensor, layers: Mapping[str, Dense]) -> dict[str, Tensor]:
@@ -99,7 +101,7 @@ def project(values: Tensor, layers: Mapping[str, Dense]) -> dict[str, Tensor]:
 
 def squares(vectors: Tensor, matrix: np.ndarray = SQUARES) -> Tensor:
     # The floor hides rounding noise near zero, which roots would magnify.
-    return tf.maximum(mix(matrix, vectors * vectors), 25.0)
+    return clip(mix(matrix, vectors * vectors), 25.0)
 
 
 def roots(squared: Tensor) -> Tensor:
@@ -115,8 +117,7 @@ def resonance(root_mass: Tensor, mass: float, width: float) -> Tensor:
 
 def velocity(vectors: Tensor) -> Tensor:
     """tanh of the rapidity."""
-    _, z, energy = cut(vectors, 2, 1, 1)
-    return z / energy
+    return take(vectors, 2) / take(vectors, 3)
 
 
 def motion(vectors: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from ttonnx.methods.base import Spec
 from ttonnx.training.networks.base import Tensors
 from ttonnx.training.networks.frames import Frame, lepton_frame
 from ttonnx.training.networks.groups import Batch, sum_of_jets
-from ttonnx.training.networks.tensors import constant, cut, event_channels, flat, join, sign
+from ttonnx.training.networks.tensors import clip, constant, cut, event_channels, flat, join, sign
 
 _CUT_RANGE = (20.0, 60.0)  # beyond what it learned, the nearest cut is the best guess
 # An empty slot has no momentum; these keep the ratios to its pT and energy in their usual range.
@@ -33,7 +33,7 @@ class Scene:
     optional: Tensors  # the jet features that a recipe adds
     conditions: Tensors  # the event features that it adds
     leptons: list[dict[str, Tensor]]  # each with pt, eta and vector
-    met: Tensor = None  # (x, y)
+    met: Tensors  # pt, x and y
 
 
 def scene_of(inputs: Tensors, spec: Spec) -> Scene:
@@ -48,7 +48,7 @@ def scene_of(inputs: Tensors, spec: Spec) -> Scene:
     if features:
         optional["features"] = features[0]
 
-    leptons, met = [], None
+    leptons, met = [], {}
     if topology.leptons:
         *rows, met_pt, met_phi = cut(
             event_channels(*(inputs[k] for k in (*topology.leptons, "met")))
@@ -64,7 +64,8 @@ def scene_of(inputs: Tensors, spec: Spec) -> Scene:
         sums = cut(sum_of_jets(join(sin, eta), batch))
         frame = lepton_frame(given[0]["eta"], azimuth, met_y, *sums)
         sin, eta = sin * frame.y_sign, eta * frame.z_sign
-        met, zero = join(met_pt * tf.cos(met_phi), met_y * frame.y_sign), 0 * met_pt
+        met = {"pt": met_pt, "x": met_pt * tf.cos(met_phi), "y": met_y * frame.y_sign}
+        zero = 0 * met_pt
         leptons = [
             _lepton(each, frame, None if each is given[0] else azimuth, zero) for each in given
         ]
@@ -76,11 +77,11 @@ def scene_of(inputs: Tensors, spec: Spec) -> Scene:
     if "btag_levels" in spec.inputs:
         # With flags, all three points are the flag.
         levels = flat(inputs["btag_levels"], 1)
-        passed = tf.clip_by_value(tag - constant(1, 0, 2) * levels, 0.0, 1.0)
+        passed = clip(tag - constant(1, 0, 2) * levels, 0.0, 1.0)
         tag, optional["loose_and_tight"] = cut(passed, 1, 2)
         conditions["levels"] = zero + levels
     if "jet_pt_cut" in spec.inputs:
-        conditions["cut"] = zero + tf.clip_by_value(flat(inputs["jet_pt_cut"], 1), *_CUT_RANGE)
+        conditions["cut"] = zero + clip(flat(inputs["jet_pt_cut"], 1), *_CUT_RANGE)
     divisor = pt
     if has_gaps:
         divisor, mass = pt + _EMPTY_SLOT_PT * (1 - present), mass + _EMPTY_SLOT_MASS * (1 - present)

@@ -8,6 +8,7 @@ operators, since those of `keras.ops` export as up to a dozen each.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -32,6 +33,20 @@ def is_exporting() -> bool:
     return _exporting.get()
 
 
+def clip(values: Tensor, low: float = -np.inf, high: float = np.inf) -> Tensor:
+    if not is_exporting():
+        return tf.clip_by_value(values, low, high)
+    # As ONNX's Clip, it joins the convolution before it, and alone takes half the time of Max.
+    return tf.raw_ops.ClipByValue(t=values, clip_value_min=low, clip_value_max=high)
+
+
+def gather_elements(values: Tensor, index: Tensor) -> Tensor:
+    """TensorFlow has no such operator; the export puts ONNX's in place of this call."""
+    along_items = partial(np.take_along_axis, axis=ITEMS)
+    found = tf.numpy_function(along_items, (values, index), tf.float32, stateful=False)
+    return tf.ensure_shape(found, index.shape)
+
+
 def constant(*values: float) -> np.ndarray:
     """One value for each channel."""
     return np.array(values, np.float32).reshape(1, -1, 1, 1)
@@ -44,6 +59,16 @@ def join(*parts: Tensor) -> Tensor:
 def cut(values: Tensor, *sizes: int) -> list[Tensor]:
     """Into runs of channels; without sizes, into single ones."""
     return tf.split(values, list(sizes) or values.shape[CHANNELS], CHANNELS)
+
+
+def take(values: Tensor, *channels: int) -> Tensor:
+    return tf.gather(values, channels, axis=CHANNELS)
+
+
+def looked_up(table: np.ndarray, rows: Tensor) -> Tensor:
+    """Each event's row of a table, as items."""
+    found = tf.transpose(tf.gather(table, tf.reshape(rows, (-1,))))
+    return tf.reshape(found, (1, 1, table.shape[1], -1))
 
 
 def mix(kernel: Tensor, values: Tensor, bias: Tensor = None) -> Tensor:
@@ -83,7 +108,7 @@ def events_first(values: Tensor, *shape: int) -> Tensor:
 
 def sign(values: Tensor) -> Tensor:
     """±1, never 0."""
-    return 1 - 2 * tf.cast(values < 0, tf.float32)
+    return tf.sign(values + 1e-30)
 
 
 def fields_of(jets: Tensor) -> list[Tensor]:

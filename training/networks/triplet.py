@@ -1,10 +1,12 @@
 """Lepton+jets: it scores groups of jets once, and adds them up for each permutation."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
 from ttonnx.core.assignments import MAX_JETS, permutations
-from ttonnx.core.kinematics import Tensor, massless, neutrino_pz
+from ttonnx.core.kinematics import Tensor, w_constraint
 from ttonnx.core.topology import LJETS
 from ttonnx.training.networks.assigner import Assigner, Assignment, Softmax
 from ttonnx.training.networks.base import Tensors
@@ -22,12 +24,20 @@ from ttonnx.training.networks.groups import (
 )
 from ttonnx.training.networks.layers import SQUARES, Dense, motion, resonance, roots, squares
 from ttonnx.training.networks.scene import Scene
-from ttonnx.training.networks.tensors import ITEMS, constant, cut, events_first, join, over_items
+from ttonnx.training.networks.tensors import (
+    ITEMS,
+    constant,
+    events_first,
+    join,
+    looked_up,
+    over_items,
+    take,
+)
 from ttonnx.training.networks.trunk import TOP_PEAK, TRIPLETS, Choice, Encoded, Trunk, chance_at
 from ttonnx.training.recipe import Recipe
 
-# m(lj), m(lνj) for both neutrinos and pT(lνj), from the three sums side by side
-_LEPTONIC = np.kron(np.eye(3), SQUARES)[[0, 2, 4, 3]]
+# m(lj), m(lνj) for both neutrinos and pT(lνj), from a jet's sums with `_leptonic_vectors`
+_LEPTONIC = np.kron(np.eye(3), SQUARES)[[4, 0, 2, 1]]
 _SUMS = np.array(
     [
         # hadronic jets, leptonic jets, light jets, all jets, W for each neutrino, lepton
@@ -58,6 +68,18 @@ _permutation_triplet = Lookup(_PERMUTATIONS, TRIPLETS, lambda b, _, *light: (b, 
 _permutation_split = Lookup(_PERMUTATIONS, _SPLITS, lambda b, lep, *light: (lep, *group(b, *light)))
 
 
+def _leptonic_vectors(scene: Scene) -> Tensor:
+    """Side by side: the W for each of the neutrino's solutions, and the lepton."""
+    met, (pt, y, z, energy) = scene.met, scene.leptons[0]["vector"]
+    met2 = met["pt"] * met["pt"]
+    centre, spread = w_constraint(pt, z, energy, met2, met["x"], tf.math)
+    pz = (centre + constant(-1, 1) * spread) / pt
+    neutrinos = join(met["x"], met["y"], pz, tf.sqrt(met2 + pz * pz), y)
+    return take(join(pt, y, z, energy), *[0, 1, 2, 3] * 3) + take(
+        neutrinos, *(0, 1, 2, 4), *(0, 1, 3, 5), *[6] * 4
+    )
+
+
 class Triplet(Assigner):
     truncations = (4, 5, 6)  # analyses often offer only the first few jets
     knows_top_mass = True
@@ -82,12 +104,11 @@ class Triplet(Assigner):
 
     def assign(self, scene: Scene) -> Assignment:
         batch, (lepton,) = scene.batch, scene.leptons
-        charged, (met_x, met_y) = join(*lepton["vector"]), cut(scene.met)
-        solutions = neutrino_pz(lepton["vector"], met_x, met_y, tf.experimental.numpy)
-        bosons = [charged + join(*massless(met_x, met_y, pz, tf.math)) for pz in solutions]
-        leptonic = roots(squares(join(*(scene.vectors + v for v in (charged, *bosons))), _LEPTONIC))
-        top_masses = leptonic[:, 1:3]
-        event = join(tf.sqrt(lepton["pt"]), lepton["eta"], scene.met, sum_of_jets(scene.tag, batch))
+        others = _leptonic_vectors(scene)
+        boson = take(others, 0, 1, 2, 3)
+        leptonic = roots(squares(take(scene.vectors, *[0, 1, 2, 3] * 3) + others, _LEPTONIC))
+        top_masses, met = take(leptonic, 1, 2), (scene.met["x"], scene.met["y"])
+        event = join(tf.sqrt(lepton["pt"]), lepton["eta"], *met, sum_of_jets(scene.tag, batch))
         features = {"place": scene.place, "leptonic": leptonic}
         features |= {"peaks": resonance(top_masses, TOP_PEAK, 25.0)} if self.knows_top_mass else {}
         features |= {
@@ -97,19 +118,17 @@ class Triplet(Assigner):
             "etas": tf.abs(scene.eta - constant(0, 1) * lepton["eta"]),
             "softness": scene.softness,
         }
-        recoil = None if self.split else lambda triple: motion(triple + bosons[0])
+        recoil = None if self.split else lambda triple: motion(triple + boson)
         encoded = self.trunk(scene, features, recoil)
         tops = encoded.tops
-        split_scores = self._split_scores(scene, encoded, bosons[0], top_masses)
-        best, total = cut(_split_triple(join(tops.best, tops.total), batch))
-        softmax = Softmax(split_scores + best, _SPLITS, batch, total)
+        split_scores = self._split_scores(scene, encoded, boson, top_masses)
+        softmax = Softmax(split_scores(tops.best), _SPLITS, batch, _split_triple(tops.total, batch))
 
-        triple, b_lep = tf.split(tf.transpose(tf.gather(_SPLIT_PARTS, softmax.best)), 2)
+        triple, b_lep = tf.split(looked_up(_SPLIT_PARTS, softmax.best), 2, ITEMS)
         choice = tops.choose(triple, scene.pt)
-        b_had, light = tf.split(choice.jets, [1, 2])
         chances = tops.chances(_splits_of_triple(softmax.weights, batch) * softmax.probability)
         chances["b_lep"] = _splits_of_b(softmax.weights, batch) * softmax.probability
-        chosen = {"b": b_had, "b_lep": b_lep, "w": choice.w, "best": triple}
+        chosen = {"b": choice.b, "b_lep": b_lep, "w": choice.w, "best": triple}
 
         def loss(true: Tensor) -> tuple[Tensor, Tensor]:
             b_had, b_lep, q1, q2 = tf.unstack(true, 4)
@@ -122,54 +141,59 @@ class Triplet(Assigner):
 
         def scores() -> Tensor:
             both = _permutation_triplet(tops.scores, batch) + _permutation_split(
-                split_scores, batch
+                split_scores(0 * tops.best), batch
             )
             return tf.squeeze(both, (0, 1))
 
         return Assignment(
             softmax,
-            tf.concat([b_had, b_lep, light], 0),
+            tf.concat([choice.b, b_lep, choice.light], ITEMS),
             encoded.jet,
             join(chances["b"], chances["b_lep"], chances["light"]),
-            join(*bosons, *[charged] * ("neutrino" in self.recipe.heads)),
+            others if "neutrino" in self.recipe.heads else take(others, *range(8)),
             {"event": event},
             join(*(batch.pick(chances[name], index) for name, index in chosen.items())),
             loss,
             scores,
+            lambda: [
+                (softmax.weights * softmax.probability, softmax.scores - softmax.evidence),
+                (chances["triplet"], tops.behind),
+            ],
             {"down": self._down(scene, encoded, choice)} if "down" in self.recipe.heads else {},
         )
 
     def _split_scores(
         self, scene: Scene, encoded: Encoded, boson: Tensor, top_masses: Tensor
-    ) -> Tensor:
+    ) -> Callable[[Tensor], Tensor]:
+        """A function of the triples' scores, which are cheaper to add to than the splits'."""
         batch, quad_sum = scene.batch, sum_within(sets_of(4))
         b_lep = _split_b(encoded.as_role["as_b_lep"], batch)
         if not self.split:
-            return b_lep + _split_triple(
-                sum_within(TRIPLES)(encoded.as_role["as_used"], batch), batch
-            )
+            used = sum_within(TRIPLES)(encoded.as_role["as_used"], batch)
+            return lambda of_triple: b_lep + _split_triple(used + of_triple, batch)
         used = _split_quad(quad_sum(encoded.as_role["as_used"], batch), batch)
         raw = {"pair": _split_quad(motion(quad_sum(scene.vectors, batch) + boson), batch)}
         triple = encoded.triple * constant(0.2, 0.2, *[1] * (encoded.triple.shape[1] - 2))
         triple = _split_triple(triple, batch)
         if not self.knows_top_mass:  # then it is only known that the two are equal
-            raw["mass_gaps"] = tf.abs(_split_b(top_masses, batch) - 5 * triple[:, :1])
-        return self.split[1](hidden=self.split[0](raw, triple=triple, b_lep=b_lep)) + used
+            raw["mass_gaps"] = tf.abs(_split_b(top_masses, batch) - 5 * take(triple, 0))
+        scores = self.split[1](hidden=self.split[0](raw, triple=triple, b_lep=b_lep)) + used
+        return lambda of_triple: scores + _split_triple(of_triple, batch)
 
     def _down(self, scene: Scene, encoded: Encoded, choice: Choice) -> Tensor:
         """The odds that the harder light jet is the down-type quark, which lies nearer the b."""
-        masses = scene.batch.pick(encoded.pair_squares[:, :1], choice.b_and_light)
+        masses = scene.batch.pick(take(encoded.pair_squares, 0), choice.b_and_light)
         helicity = over_items([[1, -1], [-1, 1]], masses) / over_items(np.ones((2, 2)), masses)
         jets = scene.batch.pick(encoded.as_role["as_down"], choice.light)
-        one, other = tf.split(
-            self.down[1](hidden=self.down[0](helicity=helicity, jet=jets)), 2, ITEMS
-        )
-        return (one - other) * (1 - 2 * tf.cast(choice.swapped, tf.float32))
+        return over_items([[1, -1]], self.down[1](hidden=self.down[0](helicity=helicity, jet=jets)))
 
     def extra_loss(self, found: Assignment, truth: Tensors) -> Tensor:
         if "down" not in found.extra:
             return 0.0
-        (q1, q2), (down, up) = tf.unstack(found.jets[2:], 2), tf.unstack(truth["jets"][:, 2:], 2, 1)
+        (q1, q2), (down, up) = (
+            tf.unstack(found.jets[0, 0, 2:], 2),
+            tf.unstack(truth["jets"][:, 2:], 2, 1),
+        )
         pair_is_right = (q1 == down) & (q2 == up) | (q1 == up) & (q2 == down)
         loss = tf.nn.sigmoid_cross_entropy_with_logits(
             tf.cast(q1 == down, tf.float32), events_first(found.extra["down"])

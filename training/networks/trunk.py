@@ -24,7 +24,7 @@ from ttonnx.training.networks.groups import (
 )
 from ttonnx.training.networks.layers import Dense, project, resonance, roots, squares, velocity
 from ttonnx.training.networks.scene import Scene
-from ttonnx.training.networks.tensors import CHANNELS, ITEMS, join, mix
+from ttonnx.training.networks.tensors import CHANNELS, ITEMS, clip, join, looked_up, mix, take
 
 TOP_PEAK = 170.0  # where the jets of a top add up to
 # ΔR², Δη² and Δ√pT², from the squared differences of (√pT, η, cos φ, sin φ)
@@ -49,6 +49,8 @@ _PARTS = np.array(
     ],
     np.int32,
 )
+# Its light jets, those parts, and how the parts change if the light jets swap
+_CHOICES = np.hstack([_PARTS[:, 1:3], _PARTS, _PARTS[:, [0, 2, 1, 3, 5, 4]] - _PARTS])
 _pair_difference = Sum(PAIRS, JETS, np.diff(np.eye(len(JETS))[PAIRS.keys,], axis=1)[:, 0])
 _pairs_of_jet = Sum(JETS, PAIRS, containment(PAIRS, JETS).T / 4)
 _triples_of_jet = Sum(JETS, TRIPLES, containment(TRIPLES, JETS).T)
@@ -61,19 +63,12 @@ _ALL_THREE = np.ones((1, 3))
 
 @dataclass(frozen=True)
 class Choice:
-    """One triplet for each event, as [n, events] indices."""
+    """One triplet for each event, with indices as items."""
 
     b: Tensor
-    light: Tensor  # two
+    light: Tensor  # two, the harder first
     w: Tensor  # their pair
     b_and_light: Tensor  # two pairs
-    swapped: Tensor  # whether the second light jet is the harder
-
-    @property
-    def jets(self) -> Tensor:
-        """b, then the harder light jet."""
-        shift = tf.gather(self.light, [1, 0]) - self.light
-        return tf.concat([self.b, self.light + shift * tf.cast(self.swapped, tf.int32)], 0)
 
 
 class Tops:
@@ -83,17 +78,16 @@ class Tops:
         self.scores, self._batch = scores, batch
         options = [lookup(scores, batch) for lookup in _nth_triplet]
         self.best = tf.stop_gradient(tf.maximum(tf.maximum(*options[:2]), options[2]))
-        self._behind = join(*options) - self.best
-        self._weights = tf.exp(tf.maximum(self._behind, -40.0))
+        self.behind = join(*options) - self.best
+        self._weights = tf.exp(clip(self.behind, -40.0))
         self.total = mix(_ALL_THREE, self._weights)  # of each triple's weights, over the best
 
     def choose(self, triple: Tensor, pt: Tensor) -> Choice:
-        """The best triplet of each event's [1, events] triple."""
-        which = tf.argmax(self._batch.pick(self._behind, triple), CHANNELS, tf.int32)
-        parts = tf.transpose(tf.gather(_PARTS, tf.reshape(3 * triple + which, (-1,))))
-        b, light, w, b_and_light = tf.split(parts, [1, 2, 1, 2])
-        one, other = tf.split(self._batch.pick(pt, light), 2, ITEMS)
-        return Choice(b, light, w, b_and_light, tf.reshape(one < other, (1, -1)))
+        """The best triplet of each event's triple."""
+        which = tf.argmax(self._batch.pick(self.behind, triple), CHANNELS, tf.int32)
+        light, parts, change = tf.split(looked_up(_CHOICES, 3 * triple + which), [2, 6, 6], ITEMS)
+        swapped = tf.cast(tf.less(*tf.split(self._batch.pick(pt, light), 2, ITEMS)), tf.int32)
+        return Choice(*tf.split(parts + swapped * change, [1, 2, 1, 2], ITEMS))
 
     def chances(self, of_triple: Tensor) -> Tensors:
         """From each triple's probability, those of what it is made of."""
@@ -111,7 +105,7 @@ class Tops:
     def true_triple(self, b: Tensor, q1: Tensor, q2: Tensor) -> tuple[Tensor, Tensor]:
         """The triple of these jets, or -1, and how far their triplet's score is behind its best."""
         row = row_in(_TRIPLET_ROW, b, q1, q2)
-        return row // 3, self._of_triplet(self._behind, row)
+        return row // 3, self._of_triplet(self.behind, row)
 
     def partial_loss(self, chances: Tensors, b: Tensor, q1: Tensor, q2: Tensor) -> Tensor:
         """-log of the probability of all that is known of a top."""
@@ -176,7 +170,7 @@ class Trunk(keras.Layer):
         pair_roots = roots(pair_squares)
         of_pair = {
             "roots": pair_roots,
-            "peak": resonance(pair_roots[:, :1], W_MASS, 12.0),
+            "peak": resonance(take(pair_roots, 0), W_MASS, 12.0),
             "velocity": velocity(pair_vectors),
             "distances": tf.sqrt(mix(_DISTANCES, difference * difference, tf.fill([3], 1e-3))),
         }
@@ -187,7 +181,7 @@ class Trunk(keras.Layer):
 
         vectors = sum_within(TRIPLES)(scene.vectors, batch)
         triple_roots = roots(squares(vectors))
-        peak = [resonance(triple_roots[:, :1], TOP_PEAK, 22.0)] if self._knows_top_mass else []
+        peak = [resonance(take(triple_roots, 0), TOP_PEAK, 22.0)] if self._knows_top_mass else []
         triple = join(triple_roots, *peak, velocity(vectors))
         measured = triple if recoil is None else join(triple, recoil(vectors))
         triplet = self.triplet1(

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import threading
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from numbers import Integral
@@ -20,9 +22,20 @@ from ttonnx.methods.registry import PERMUTATION_NETWORKS, SHIPPED
 
 CPU = ("CPUExecutionProvider",)
 MAX_MODEL_BYTES = 2**30
+_RUNS_WORTH_A_SESSION = 24
 _SWITCHES = {value: np.array(value) for value in (False, True)}
 
 _lock = threading.Lock()
+
+
+@cache
+def _share_memory() -> None:
+    """One arena for the sessions that ask for it: it is smaller, and stays in the cache."""
+    arena, usual = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
+    with suppress(RuntimeError):  # older releases refuse a second one
+        onnxruntime.create_and_register_allocator(
+            onnxruntime.OrtMemoryInfo("Cpu", arena, 0, usual), None
+        )
 
 
 def _new_session(
@@ -40,6 +53,8 @@ def _new_session(
     # The last level reorders channels for image networks, which only costs time here.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.log_severity_level = 3
+    _share_memory()
+    options.add_session_config_entry("session.use_env_allocators", "1")
     if n_jets:
         options.add_free_dimension_override_by_name("jets", n_jets)
     try:
@@ -65,11 +80,13 @@ class _Sessions:
         outputs = [output.name for output in self.general.get_outputs()]
         self.spec = read_spec(self.general.get_modelmeta().custom_metadata_map, graph, outputs)
         self._special: dict[int, onnxruntime.InferenceSession] = {}
+        self._runs = Counter[int]()
 
     def for_jets(self, n_jets: int) -> onnxruntime.InferenceSession:
-        if self.spec.jets.tags_first_above and self._special.get(n_jets) is self.general:
+        self._runs[n_jets] += 1
+        if self.spec.jets.tags_first_above and self._runs[n_jets] == _RUNS_WORTH_A_SESSION:
             self._special[n_jets] = self._make(n_jets)
-        return self._special.setdefault(n_jets, self.general)
+        return self._special.get(n_jets, self.general)
 
 
 _open = lru_cache(maxsize=16)(_Sessions)

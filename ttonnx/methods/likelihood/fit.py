@@ -10,6 +10,8 @@ variance; and for the neutrino MET's x, y and width. `work` is scratch space wit
 All kernels are in this one file, since numba's cache would miss a change in another.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -17,13 +19,14 @@ from ttonnx.core.kinematics import B_MASS, W_MASS
 
 W_WIDTH, TOP_WIDTH = 2.1, 1.5
 
-# These are NumPy's integers, since numba compiles a function anew for each of Python's.
+# NumPy's integers, since numba compiles a function anew for each of Python's
+_INTEGERS: Any = np.arange(10)
 # Parameters: five energies, the neutrino's momentum, the top mass
-_B_HAD, _Q1, _Q2, _B_LEP, _LEPTON, _NU, _, _, _MASS, _COUNT = np.arange(10)
+_B_HAD, _Q1, _Q2, _B_LEP, _LEPTON, _NU, _, _, _MASS, _COUNT = _INTEGERS
 # Resonances, in an order in which only neighbours share parameters
-_W_HAD, _TOP_HAD, _TOP_LEP, _W_LEP = np.arange(4)
+_W_HAD, _TOP_HAD, _TOP_LEP, _W_LEP = _INTEGERS[:4]
 # The sides that are fitted, as bits. With both, the top mass floats.
-_HADRONIC, _LEPTONIC, _BOTH = np.arange(1, 4)
+_HADRONIC, _LEPTONIC, _BOTH = _INTEGERS[1:4]
 
 _LOW, _HIGH, _START, _STEP, _RESIDUAL, _SLACK, _FORCE = range(7)
 _GRADIENT, _SOFTNESS = 7, 8  # of the measurements' terms; softness is 1 / curvature
@@ -56,7 +59,7 @@ _STARTS = np.array(
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 # Inlined, their loops have fixed lengths.
-_inlined = numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)
+_inlined = numba.njit(forceinline=True, error_model="numpy")
 
 
 @_inlined
@@ -290,7 +293,7 @@ def _is_minimum(x: np.ndarray, measured: np.ndarray, work: np.ndarray, sides: in
         if x[i] <= work[_LOW, i] or x[i] >= work[_HIGH, i]:
             return False
     cost = _cost_at(x, measured, work, sides)
-    return cost - _descend(x, measured, work, sides, np.int64(0), cost) < _SETTLED
+    return cost - _descend(x, measured, work, sides, _INTEGERS[0], cost) < _SETTLED
 
 
 @_compiled
