@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import uproot
-from common import SIMULATED, Yardstick, sample, write
+from common import R04, SIMULATED, Yardstick, sample, write
 
 TRAIN_FAST = sorted(SIMULATED.glob("train_fast_*.root"))
 
@@ -61,9 +61,10 @@ def run(folder):
     bare = Yardstick().seconds(counts, effort=1)
     for size in (100, 10_000, 1_000_000):
         measure(
-            f"`evaluate`, up to {size:,} events",
+            f"`evaluate`, {size:,} events",
             "evaluate",
             *TRAIN_FAST,
+            R04 / "train_ljets.root",  # to make up a million
             "--max-events",
             size,
             "-o",

@@ -22,6 +22,7 @@ from helpers import (
 )
 
 import ttonnx
+from ttonnx.jobs import work
 
 
 @pytest.fixture
@@ -154,7 +155,7 @@ def assert_close(found, wanted):
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".root"])
-def test_variations_by_branch_suffix(example, suffix, tmp_path):
+def test_variations_by_branch_suffix(example, suffix, tmp_path, monkeypatch):
     events = rows(example, slice(200))
     jets, met = events["Jet"], ak.zip({"pt": events["MET_pt"] + 7, "phi": events["MET_phi"]})
     varied = changed(
@@ -169,6 +170,11 @@ def test_variations_by_branch_suffix(example, suffix, tmp_path):
     assert ak.any(ak.is_none(found.TTbar_jesDown))
     for name, wanted in {"TTbar": (1,), "TTbar_jesDown": (0.9,), "TTbar_jerUp": (1.1, met)}.items():
         assert_close(found[name], by_hand(events, *wanted))
+    # With many variations a chunk goes in pieces, which changes nothing.
+    monkeypatch.setattr(work, "_SMALLEST_PIECE", 30)
+    monkeypatch.setattr(work, "_RECORDS_AT_ONCE", 0)
+    invoke("run", path, "-o", out, "--variation", "jesDown", "--variation", "jerUp")
+    assert ttonnx.read(out).to_list() == found.to_list()
     invoke("run", path, "-o", out, "--variation", "jesUp", fails=["varied.root", "Jet_pt_jesUp"])
 
 

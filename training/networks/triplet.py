@@ -1,18 +1,15 @@
 """Lepton+jets: it scores groups of jets once, and adds them up for each permutation."""
 
-from collections.abc import Callable
-
 import numpy as np
 import tensorflow as tf
 
 from ttonnx.core.assignments import MAX_JETS, permutations
 from ttonnx.core.kinematics import Tensor, w_constraint
 from ttonnx.core.topology import LJETS
-from ttonnx.training.networks.assigner import Assigner, Assignment, Softmax
+from ttonnx.training.networks.assigner import Assigner, Assignment
 from ttonnx.training.networks.base import Tensors
 from ttonnx.training.networks.estimator import Estimator, Sums
 from ttonnx.training.networks.groups import (
-    JETS,
     TRIPLES,
     Lookup,
     Rows,
@@ -24,12 +21,21 @@ from ttonnx.training.networks.groups import (
 )
 from ttonnx.training.networks.layers import SQUARES, Dense, motion, resonance, roots, squares
 from ttonnx.training.networks.scene import Scene
+from ttonnx.training.networks.splits import (
+    SPLIT_ROW,
+    SPLITS,
+    Splits,
+    best_split,
+    best_sum,
+    split_b,
+    split_triple,
+)
 from ttonnx.training.networks.tensors import (
     ITEMS,
+    clip,
     constant,
     events_first,
     join,
-    looked_up,
     over_items,
     take,
 )
@@ -54,18 +60,10 @@ _SUMS = np.array(
 _MEMBERS = np.array([[1, 0, 1], [0, 1, 0], [0, 0, 1]])  # of the chances b_had, b_lep and light
 _POOLED = 12
 
-# A split is (b_lep, the other three jets).
 _PERMUTATIONS = Rows(map(tuple, permutations(LJETS, MAX_JETS).tolist()))
-_SPLITS = Rows((b_lep, *group(b_had, *light)) for b_had, b_lep, *light in _PERMUTATIONS.keys)
-_split_quad = Lookup(_SPLITS, sets_of(4), group)
-_split_triple = Lookup(_SPLITS, TRIPLES, lambda _, *hadronic: hadronic)
-_split_b = Lookup(_SPLITS, JETS, lambda b, *_: (b,))
-_splits_of_triple, _splits_of_b = _split_triple.back(), _split_b.back()
-_SPLIT_PARTS = np.stack([_split_triple.index, _split_b.index], axis=1)
-_SPLIT_ROW = np.full((len(TRIPLES), MAX_JETS), -1, np.int32)
-_SPLIT_ROW[tuple(_SPLIT_PARTS.T)] = np.arange(len(_SPLITS))
+_split_quad = Lookup(SPLITS, sets_of(4), group)
 _permutation_triplet = Lookup(_PERMUTATIONS, TRIPLETS, lambda b, _, *light: (b, *light))
-_permutation_split = Lookup(_PERMUTATIONS, _SPLITS, lambda b, lep, *light: (lep, *group(b, *light)))
+_permutation_split = Lookup(_PERMUTATIONS, SPLITS, lambda b, lep, *light: (lep, *group(b, *light)))
 
 
 def _leptonic_vectors(scene: Scene) -> Tensor:
@@ -86,7 +84,7 @@ class Triplet(Assigner):
 
     def __init__(self, recipe: Recipe) -> None:
         # Rows of a power of two would compete for the same places in the cache.
-        super().__init__(recipe, LJETS, (2064, 1040, 528, 400, 272, 208, 144), ("scores",))
+        super().__init__(recipe, LJETS, (2000, 1296, 720, 464, 272, 208, 176), ("scores",))
         *trunk, split = recipe.layers[:4]
         roles = {"as_b_lep": 0 if split else 1, "as_used": 1}
         roles |= {"as_down": 3} if "down" in recipe.heads else {}
@@ -121,33 +119,35 @@ class Triplet(Assigner):
         recoil = None if self.split else lambda triple: motion(triple + boson)
         encoded = self.trunk(scene, features, recoil)
         tops = encoded.tops
-        split_scores = self._split_scores(scene, encoded, boson, top_masses)
-        softmax = Softmax(split_scores(tops.best), _SPLITS, batch, _split_triple(tops.total, batch))
+        splits = self._splits(scene, encoded, boson, top_masses)
+        softmax, choice = splits.softmax, tops.choose(splits.triple, scene.pt)
+        chances = tops.chances(splits.triple_chances) | {"b_lep": splits.b_lep_chances}
+        chosen = {"b": choice.b, "b_lep": splits.b_lep, "w": choice.w, "best": splits.triple}
 
-        triple, b_lep = tf.split(looked_up(_SPLIT_PARTS, softmax.best), 2, ITEMS)
-        choice = tops.choose(triple, scene.pt)
-        chances = tops.chances(_splits_of_triple(softmax.weights, batch) * softmax.probability)
-        chances["b_lep"] = _splits_of_b(softmax.weights, batch) * softmax.probability
-        chosen = {"b": choice.b, "b_lep": b_lep, "w": choice.w, "best": triple}
+        def log_chances() -> Tensor:
+            """Of each split's best permutation."""
+            return splits.scores() + split_triple(tops.best, batch) - softmax.evidence
 
         def loss(true: Tensor) -> tuple[Tensor, Tensor]:
             b_had, b_lep, q1, q2 = tf.unstack(true, 4)
             triple, behind = tops.true_triple(b_had, q1, q2)
-            row = tf.gather_nd(_SPLIT_ROW, tf.maximum(tf.stack([triple[0], b_lep], 1), 0))
+            row = tf.gather_nd(SPLIT_ROW, tf.maximum(tf.stack([triple[0], b_lep], 1), 0))
             of_b_lep = -tf.math.log(chance_at(chances["b_lep"], b_lep[None], batch) + 1e-6)
-            return softmax.loss(row[None]) - behind, tops.partial_loss(
-                chances, b_had, q1, q2
-            ) + of_b_lep
+            of_all = -events_first(batch.pick(log_chances(), tf.maximum(row, 0))) - behind
+            return of_all, tops.partial_loss(chances, b_had, q1, q2) + of_b_lep
 
         def scores() -> Tensor:
-            both = _permutation_triplet(tops.scores, batch) + _permutation_split(
-                split_scores(0 * tops.best), batch
-            )
-            return tf.squeeze(both, (0, 1))
+            of_split = _permutation_split(splits.scores(), batch)
+            return tf.squeeze(_permutation_triplet(tops.scores, batch) + of_split, (0, 1))
+
+        def decisions() -> list[tuple[Tensor, Tensor]]:
+            best = log_chances()
+            whole = tf.exp(clip(best, -40.0)) * split_triple(tops.total, batch)
+            return [(whole, best), (chances["triplet"], tops.behind)]
 
         return Assignment(
             softmax,
-            tf.concat([choice.b, b_lep, choice.light], ITEMS),
+            tf.concat([choice.b, splits.b_lep, choice.light], ITEMS),
             encoded.jet,
             join(chances["b"], chances["b_lep"], chances["light"]),
             others if "neutrino" in self.recipe.heads else take(others, *range(8)),
@@ -155,30 +155,23 @@ class Triplet(Assigner):
             join(*(batch.pick(chances[name], index) for name, index in chosen.items())),
             loss,
             scores,
-            lambda: [
-                (softmax.weights * softmax.probability, softmax.scores - softmax.evidence),
-                (chances["triplet"], tops.behind),
-            ],
+            decisions,
             {"down": self._down(scene, encoded, choice)} if "down" in self.recipe.heads else {},
         )
 
-    def _split_scores(
-        self, scene: Scene, encoded: Encoded, boson: Tensor, top_masses: Tensor
-    ) -> Callable[[Tensor], Tensor]:
-        """A function of the triples' scores, which are cheaper to add to than the splits'."""
-        batch, quad_sum = scene.batch, sum_within(sets_of(4))
-        b_lep = _split_b(encoded.as_role["as_b_lep"], batch)
+    def _splits(self, scene: Scene, encoded: Encoded, boson: Tensor, top_masses: Tensor) -> Splits:
+        batch, quad_sum, b_lep = scene.batch, sum_within(sets_of(4)), encoded.as_role["as_b_lep"]
         if not self.split:
             used = sum_within(TRIPLES)(encoded.as_role["as_used"], batch)
-            return lambda of_triple: b_lep + _split_triple(used + of_triple, batch)
+            return best_sum(used, b_lep, encoded.tops, batch)
         used = _split_quad(quad_sum(encoded.as_role["as_used"], batch), batch)
         raw = {"pair": _split_quad(motion(quad_sum(scene.vectors, batch) + boson), batch)}
         triple = encoded.triple * constant(0.2, 0.2, *[1] * (encoded.triple.shape[1] - 2))
-        triple = _split_triple(triple, batch)
+        triple = split_triple(triple, batch)
         if not self.knows_top_mass:  # then it is only known that the two are equal
-            raw["mass_gaps"] = tf.abs(_split_b(top_masses, batch) - 5 * take(triple, 0))
-        scores = self.split[1](hidden=self.split[0](raw, triple=triple, b_lep=b_lep)) + used
-        return lambda of_triple: scores + _split_triple(of_triple, batch)
+            raw["mass_gaps"] = tf.abs(split_b(top_masses, batch) - 5 * take(triple, 0))
+        hidden = self.split[0](raw, triple=triple, b_lep=split_b(b_lep, batch))
+        return best_split(self.split[1](hidden=hidden) + used, encoded.tops, batch)
 
     def _down(self, scene: Scene, encoded: Encoded, choice: Choice) -> Tensor:
         """The odds that the harder light jet is the down-type quark, which lies nearer the b."""

@@ -23,42 +23,40 @@ def _filler(field: str, dtype: np.dtype) -> Any:
     return 0 if field == "lepton_charge" else {"f": np.nan, "i": -1}.get(dtype.kind, 0)
 
 
+class _Rows:
+    """Where in a layout each event is, or -1."""
+
+    def __init__(self, index: np.ndarray) -> None:
+        self._index, self._missing = index, np.flatnonzero(index < 0)
+
+    def of(self, values: np.ndarray, filler: Any) -> np.ndarray:
+        if not len(values):
+            return np.full(len(self._index), filler, values.dtype)
+        taken = values.take(self._index, mode="clip")
+        taken[self._missing] = filler
+        return taken
+
+
 def _leaves(
-    layout: Content, path: tuple[str, ...], index: np.ndarray | None
+    layout: Content, path: tuple[str, ...], rows: _Rows
 ) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
-    """`index` says where in `layout` each event is, or -1."""
     if layout.is_option or layout.is_indexed:
         layout = layout.to_IndexedOptionArray64()
-        inner = np.asarray(layout.index.data)
-        yield from _leaves(
-            layout.content, path, inner if index is None else _taken(inner, index, -1)
-        )
+        yield from _leaves(layout.content, path, _Rows(rows.of(np.asarray(layout.index.data), -1)))
     elif layout.is_record:
         for field, content in zip(layout.fields, layout.contents, strict=True):
             if field != "permutations":
-                yield from _leaves(
-                    content, (*path, field), np.arange(layout.length) if index is None else index
-                )
+                yield from _leaves(content, (*path, field), rows)
     else:
         values = ak.to_numpy(layout)
         if values.ndim != 1:
             raise TypeError(f"{'.'.join(path)} holds lists, so it cannot be a flat column")
-        yield (
-            path,
-            values if index is None else _taken(values, index, _filler(path[-1], values.dtype)),
-        )
-
-
-def _taken(values: np.ndarray, index: np.ndarray, filler: Any) -> np.ndarray:
-    if not len(values):
-        return np.full(len(index), filler, values.dtype)
-    taken = values.take(index, mode="clip")
-    taken[index < 0] = filler
-    return taken
+        yield path, rows.of(values, _filler(path[-1], values.dtype))
 
 
 def flat_columns(layout: Content, name: str) -> Arrays:
-    columns = {"_".join(path): values for path, values in _leaves(layout, (name,), None)}
+    leaves = _leaves(layout, (name,), _Rows(np.arange(layout.length)))
+    columns = {"_".join(path): values for path, values in leaves}
     return columns | {f"{name}_valid": ~ak.to_numpy(ak.is_none(layout))}
 
 

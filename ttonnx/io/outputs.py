@@ -92,7 +92,9 @@ def _write_root(path: Path, chunks: Iterator[Rows], metadata: dict[str, Any]) ->
             for name, layout in rows.records.items():
                 branches |= flat_columns(layout, name)
             if tree is None:
-                tree = file.mktree("Events", {name: v.dtype for name, v in branches.items()})
+                types = {name: values.dtype for name, values in branches.items()}
+                # Outgrowing it rewrites the header, in a time that goes with the branches squared.
+                tree = file.mktree("Events", types, initial_basket_capacity=100)
             if len(rows):
                 tree.extend(branches)
 

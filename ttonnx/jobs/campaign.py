@@ -151,9 +151,9 @@ def _write(campaign: _Campaign, file: InputFile, draft: Path) -> Entry:
             with open_events(file) as reader:
                 yield (plan := work.plan(file, reader))
                 for start, stop in plan.chunks:
-                    rows, tally = work.process(plan, reader, start, stop)
-                    total.add(tally)
-                    yield rows
+                    for rows, tally in work.process(plan, reader, start, stop):
+                        total.add(tally)
+                        yield rows
         except FileError as error:
             raise _BadInput(error) from None
 

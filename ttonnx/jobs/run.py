@@ -17,7 +17,7 @@ from ttonnx.io.inputs import InputFile
 from ttonnx.io.outputs import IDENTIFIERS, Rows, format_of, write, writing_output
 from ttonnx.io.readers import open_events
 from ttonnx.jobs.cluster import Place, executor
-from ttonnx.jobs.work import Plan, Summary, Tally, Work
+from ttonnx.jobs.work import Piece, Plan, Summary, Work
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class _Failure:
 
 
 Part = Plan | _Failure  # one for each file
-Chunk = tuple[Rows, Tally]
+Chunk = list[Piece]
 Chunks = Iterator[Chunk | _Failure]
 
 
@@ -108,7 +108,7 @@ def _process(work: Work, task: tuple[Plan, int, int]) -> Chunk | _Failure:
         with open_events(plan.file) as reader:
             if reader.n_events != plan.description["events"]:
                 raise ValueError("it changed while it was being read")
-            return work.process(plan, reader, start, stop)
+            return list(work.process(plan, reader, start, stop))
     except FileError as error:
         return _Failure(plan.file, str(error), plan.description["events"])
 
@@ -138,8 +138,10 @@ def _counted(plan: Plan, chunks: Chunks, summary: Summary) -> Iterator[Rows]:
     for _ in plan.chunks:
         if isinstance(chunk := next(chunks), _Failure):
             raise FileError(chunk.message)
-        summary.add(plan.file.dataset, chunk[1])
-        yield chunk[0]
+        while chunk:  # so that each piece is freed once it is written
+            rows, tally = chunk.pop(0)
+            summary.add(plan.file.dataset, tally)
+            yield rows
 
 
 def _blank(failure: _Failure, work: Work) -> Iterator[Rows]:

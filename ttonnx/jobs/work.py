@@ -1,7 +1,9 @@
 """What `ttonnx run` does to one file, wherever that runs."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import awkward as ak
@@ -22,6 +24,9 @@ from ttonnx.methods.base import Method
 from ttonnx.selection.cuts import Selection
 from ttonnx.selection.selector import Selector
 
+# More records than this make a chunk go in pieces; each costs a row group or basket a column.
+_RECORDS_AT_ONCE, _SMALLEST_PIECE = 5, 20_000
+
 
 @dataclass
 class Tally:
@@ -36,6 +41,9 @@ class Tally:
         self.sumw_events += other.sumw_events
         for name, bins in other.histograms.items():
             self.histograms[name] = np.add(self.histograms.get(name, 0), bins)
+
+
+Piece = tuple[Rows, Tally]
 
 
 @dataclass(frozen=True)
@@ -97,19 +105,24 @@ class Work:
             description,
         )
 
-    def process(self, plan: Plan, reader: Reader, start: int, stop: int) -> tuple[Rows, Tally]:
-        columns, selector = reader.read(plan.columns, start, stop), plan.selector
+    def process(self, plan: Plan, reader: Reader, start: int, stop: int) -> Iterator[Piece]:
+        """A chunk is read once, but with many variations it is solved and written in pieces."""
+        columns = reader.read(plan.columns, start, stop)
+        size = max(self.chunk_size * _RECORDS_AT_ONCE // len(self.record_names), _SMALLEST_PIECE)
+        edges = np.linspace(0, stop - start, max(round((stop - start) / size), 1) + 1).astype(int)
+        return (self._piece(plan, columns.span(*span)) for span in pairwise(edges.tolist()))
+
+    def _piece(self, plan: Plan, columns: Columns) -> Piece:
+        selector, size = plan.selector, columns.n_events
         solved = [self._solve(objects) for objects in self.variations.apply(selector, columns)]
         layouts = dict(zip(self.record_names, (record.layout() for record in solved), strict=True))
         counts = np.bincount(solved[0].status, minlength=len(Status)).tolist()
         causes = {cause.label(selector.topology): counts[cause] for cause in list(Status)[1:]}
         name = selector.format.weight
-        weight = (
-            columns[name].per_event().astype(float) if name in columns else np.ones(stop - start)
-        )
+        weight = columns[name].per_event().astype(float) if name in columns else np.ones(size)
         if not np.isfinite(weight).all():
             raise ValueError(f"{name} holds values that are not finite")
-        tally = Tally(Counter({"events": stop - start} | causes), float(weight.sum()))
+        tally = Tally(Counter({"events": size} | causes), float(weight.sum()))
         if self.with_histograms:
             from ttonnx.jobs.histograms import fill, standard_histograms
 

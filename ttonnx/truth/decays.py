@@ -59,7 +59,9 @@ def truth_columns(available: Collection[str]) -> list[str]:
 def find_decays(columns: Columns, topology: Topology) -> Decays:
     """Tops and W bosons are the last copies, which decay; the others are their direct daughters."""
     pdg_name, mother_name, *vector = truth_columns(columns)
-    pdg, mother = columns[pdg_name].integers(0), columns[mother_name].integers(-1)
+    # Small integers are quicker, and every particle of a decay has a small id.
+    pdg = columns[pdg_name].integers(0).clip(-127, 127).astype(np.int8)
+    mother = columns[mother_name].integers(-1)
     fields = np.array([columns[name].floats for name in vector])
     particles = Particles(columns[pdg_name].counts, pdg, mother)
     chains = particles.chains()

@@ -14,12 +14,13 @@ _NONE_YET = np.iinfo(np.int64).max
 def w_charge(pdg: np.ndarray) -> np.ndarray:
     """Of the W that can decay to each particle, or 0."""
     kind = np.abs(pdg)
-    return np.sign(pdg) * (1 - 2 * (kind % 2)) * ((kind < TOP) | (kind > 10) & (kind < 17))
+    return np.sign(pdg) * (1 - 2 * (kind & 1)) * ((kind < TOP) | (kind > 10) & (kind < 17))
 
 
 def is_b_of(pdg: np.ndarray, sign: np.ndarray | int) -> np.ndarray:
     """A top may also decay to a lighter quark, which then plays the b's part."""
-    return np.isin(pdg * sign, (1, 3, B))
+    signed = pdg * sign
+    return (signed == B) | (signed == 3) | (signed == 1)
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,10 @@ class Particles:
     @cached_property
     def parent(self) -> np.ndarray:
         """The mother's flat position; a particle without one is its own."""
-        known = (self.mother >= 0) & (self.mother < self.counts[self.event])
-        return np.where(known, self.mother + self.offsets[self.event], np.arange(len(known)))
+        unknown = (self.mother < 0) | (self.mother >= np.repeat(self.counts, self.counts))
+        parent = self.mother + np.repeat(self.offsets[:-1], self.counts)
+        parent[unknown] = np.flatnonzero(unknown)
+        return parent
 
     def sister(self, fermions: np.ndarray) -> np.ndarray:
         """For each, the first neighbour that completes a W decay with it, or -1."""
@@ -49,7 +52,7 @@ class Particles:
             other = np.clip(fermions + shift, 0, len(self.pdg) - 1)
             theirs = self.pdg[other]
             fits = self.event[other] == self.event[fermions]
-            fits &= (self.mother[other] == self.mother[fermions]) & ((ours + theirs) % 2 == 1)
+            fits &= (self.mother[other] == self.mother[fermions]) & ((ours ^ theirs) & 1 == 1)
             fits &= (np.abs(ours) > 10) == (np.abs(theirs) > 10)
             fits &= w_charge(ours) == w_charge(theirs)
             found[fits] = other[fits]
@@ -76,7 +79,7 @@ class Particles:
         chains = np.empty((len(Slot), 2 * len(self.counts)), np.int64)
         chains[Slot.top] = first(top, from_w)
         for slot, parity in ((Slot.down, 1), (Slot.up, 0)):
-            chains[slot] = first(daughter, from_w & (kind[daughter] % 2 == parity))
+            chains[slot] = first(daughter, from_w & (kind[daughter] & 1 == parity))
         is_b = direct & (top == chains[Slot.top][side]) & is_b_of(pdg[daughter], sign)
         b = first(daughter, is_b & (kind[daughter] == B))
         chains[Slot.b] = np.where(b < 0, first(daughter, is_b), b)
