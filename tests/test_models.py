@@ -61,6 +61,10 @@ def test_triplet_takes_the_first_ten_of_many_jets(objects):
 
     many = {"jets": crowd(objects["jets"]), "btag": crowd(objects["btag"])}
     many |= {name: objects[name][:20] for name in ("lepton", "met")}
+    # A jet on top of the lepton would be passed over.
+    apart = abs(many["jets"].eta - ak.ravel(many["lepton"].eta)) > 0.2
+    many |= {name: many[name][apart] for name in ("jets", "btag")}
+    assert ak.min(ak.num(many["jets"])) > 10
     ten = ak.Array(
         [reference.paper_order(j, t)[:10] for j, _, _, t in reference.events_of(many, 20)]
     )

@@ -1,5 +1,6 @@
 """Files that earlier releases wrote. Never regenerate them: add a folder for each new format."""
 
+import json
 import shutil
 
 import awkward as ak
@@ -37,13 +38,23 @@ def test_a_stored_training_folder_exports_the_same_model(folder, tmp_path):
     assert_as_stored(tmp_path / "again.onnx", folder)
 
 
-def test_both_outputs_of_version_1_are_read_whole():
-    plain = ak.from_parquet(V1 / "tops.parquet")
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+def test_both_outputs_are_read_whole(folder):
+    plain = ak.from_parquet(folder / "tops.parquet")
     for name in ("tops.parquet", "tops.root"):
-        rows = ttonnx.read(V1 / name)
+        rows = ttonnx.read(folder / name)
         assert same(rows.event, plain.event)
         assert same(rows.TTbar, plain.TTbar)
         assert rows.attrs["ttonnx"]["channel"] == "ljets"
+
+
+def test_a_stored_sample_gives_the_figures_of_its_events(tmp_path):
+    found = []
+    for source in (STORED[1] / "sample.parquet", EXAMPLE):
+        invoke("evaluate", source, "--model", "chi2", "--max-events", 120, "-o", tmp_path)
+        found.append(json.loads((tmp_path / "metrics.json").read_text())["models"]["chi2"])
+    assert found[0]["protocols"] == found[1]["protocols"]
+    assert found[0]["sums"]["resolution"] == found[1]["sums"]["resolution"]
 
 
 def test_the_first_triplet_is_a_recipe_with_fewer_heads(objects, tmp_path):

@@ -43,6 +43,9 @@ def match(jets: Any, particles: Any, channel: str = "ljets") -> Any:
     """
     topology = topology_named(channel)
     arrays = arguments.as_array("jets", jets), arguments.as_array("particles", particles)
+    if lazy.is_dask(particles):
+        # coffea compiles kernels for GenPart, and dask's threads would race to set numba up.
+        ak.numba.register_and_check()
     return lazy.apply(_pick, partial(_compute, topology), *arrays)
 
 
