@@ -7,17 +7,25 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 import uproot
-from common import R04, SIMULATED, Yardstick, sample, write
+from common import R04, SIMULATED, Yardstick, header, row, sample, write
 
 TRAIN_FAST = sorted(SIMULATED.glob("train_fast_*.root"))
 
 
-def measure(label, *arguments):
+def measure(label, *arguments, runs=1):
+    """Prints the fastest run, and returns its wall and processor seconds."""
+    wall, processor, peak = min(_once(arguments) for _ in range(runs))
+    row(label, f"{wall:.2f}", f"{processor:.2f}", f"{peak / 1e6:,.0f}" if wall > 1 else "")
+    return wall, processor
+
+
+def _once(arguments):
     """Wall seconds, processor seconds, and the largest resident memory of any one process."""
     before, start, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
     command = [sys.executable, "-m", "ttonnx", *map(str, arguments)]
@@ -33,16 +41,12 @@ def measure(label, *arguments):
                 )
     wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     processor = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    print(
-        f"| {label} | {wall:.2f} | {processor:.2f} | {f'{peak / 1e6:,.0f}' if wall > 1 else ''} |",
-        flush=True,
-    )
-    return wall, processor
+    return wall, processor, peak
 
 
 def run(folder):
-    out = folder / "tops.parquet"
-    measure("`--help`", "--help")
+    out, thrice = folder / "tops.parquet", partial(measure, runs=3)
+    thrice("`--help`", "--help")
     for size, kind in (
         (100, "usual"),
         (10_000, "usual"),
@@ -50,11 +54,11 @@ def run(folder):
         (1_000_000, "unskimmed"),
     ):
         label = f"`run`, {size:,} events" + (f", {kind}" if kind != "usual" else "")
-        measure(label, "run", write(folder / "events.root", sample(size, kind)), "-o", out)
-    _, processor = measure(
+        thrice(label, "run", write(folder / "events.root", sample(size, kind)), "-o", out)
+    _, processor = thrice(
         "`run`, train_fast (928,001 events) to Parquet", "run", *TRAIN_FAST, "-o", out
     )
-    measure("`run`, train_fast to ROOT", "run", *TRAIN_FAST, "-o", out.with_suffix(".root"))
+    thrice("`run`, train_fast to ROOT", "run", *TRAIN_FAST, "-o", out.with_suffix(".root"))
     counts = np.concatenate(
         [uproot.open(path)["Events"]["nJet"].array(library="np") for path in TRAIN_FAST]
     )
@@ -69,6 +73,7 @@ def run(folder):
             size,
             "-o",
             folder / "report",
+            runs=1 if size > 10_000 else 3,
         )
     for model in ("4jet", "triplet"):
         measure(
@@ -111,9 +116,7 @@ def train_large(folder):
 
 
 if __name__ == "__main__":
-    print(
-        "| Command | Wall [s] | Processor [s] | Peak memory of a process [MB] |\n|---|---|---|---|"
-    )
+    header("Command", "Wall [s]", "Processor [s]", "Peak memory of a process [MB]")
     for part in (run, train, train_large):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as scratch:
