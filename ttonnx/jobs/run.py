@@ -62,7 +62,7 @@ def run(
             for chunk in p.chunks
         ]
         progress = stack.enter_context(progress_bar())
-        chunks = iter(
+        chunks = tracked = iter(
             progress.track(pool.in_order(_process, tasks), len(tasks), description="Reconstructing")
         )
         if skip_bad_files:
@@ -76,6 +76,7 @@ def run(
         metadata = {"datasets": datasets, "files": list(map(_described, parts))}
         rows = _rows(parts, chunks, datasets, work, summary)
         write(draft, kind, rows, work.settings | metadata | {"skipped": summary.failures})
+        next(tracked, None)  # the bar counts a chunk only when the next is asked for
     return summary
 
 
