@@ -61,9 +61,11 @@ def _steps(entries: list[tuple[Style, Metrics]]) -> list[Draw]:
     def draw(style: Style, binned: Metrics, ax: Any) -> None:
         # Axes.stairs takes several times as long.
         x, y = np.repeat(binned["edges"], 2), np.pad(np.repeat(binned["values"], 2), 1)
-        is_truth = style["color"] == _TRUTH["color"]
-        drawn = ax.fill_between(x, y, **style) if is_truth else ax.plot(x, y, **style)[0]
-        drawn.sticky_edges.y.append(0)
+        if style["color"] == _TRUTH["color"]:
+            ax.fill_between(x, y, color=style["color"])
+            # A line of no length stands for it: matplotlib 3.9 puts no area in the page's legend.
+            x, y, style = x[:1], y[:1], style | {"linewidth": 8}
+        ax.plot(x, y, **style)[0].sticky_edges.y.append(0)
 
     return [partial(draw, style, binned) for style, binned in entries if any(binned["values"])]
 

@@ -10,7 +10,7 @@ from ttonnx.core.statistics import quantiles
 
 # With negative weights, sums of fewer effective events than this say nothing.
 _LEAST_EVENTS = 5
-_FIT_STEPS = 100
+_FIT_STEPS = 300
 
 
 def _is_usable(weight: np.ndarray) -> bool:
@@ -106,7 +106,7 @@ def fit_peak(
     x, values, errors = x[used], values[used], errors[used]
     fitted = np.full(len(x), values.max())
     for _ in range(_FIT_STEPS):
-        target = np.log(fitted) + values / fitted - 1
+        target = np.log(fitted) + 0.5 * (values / fitted - 1)  # whole steps can oscillate
         parabola = np.polyfit(x - centre, target, 2, w=fitted / errors, full=True)[0]
         before, fitted = fitted, np.exp(np.polyval(parabola, x - centre).clip(-50, 50))
         if np.allclose(fitted, before, 1e-7, 0):
