@@ -1,10 +1,12 @@
 """`ttonnx run` into a folder, and its variations."""
 
+import glob
 import gzip
 import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import awkward as ak
 import numpy as np
@@ -41,7 +43,9 @@ def manifest(folder):
 
 
 def outputs(folder, kind="parquet"):
-    return {path.relative_to(folder): path.stat().st_mtime_ns for path in folder.rglob(f"*.{kind}")}
+    # Path.rglob fails when a running job removes a scratch folder under it.
+    names = glob.glob(f"**/*.{kind}", root_dir=folder, recursive=True, include_hidden=True)
+    return {Path(name): (folder / name).stat().st_mtime_ns for name in names}
 
 
 @pytest.mark.parametrize("kind", ["parquet", "root"])
