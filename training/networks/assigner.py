@@ -45,8 +45,7 @@ class Softmax:
         self, scores: Tensor, rows: Rows, batch: Batch, multiplicity: Tensor = None
     ) -> None:
         self.scores, self._batch = scores, batch
-        # onnxruntime searches the last axis twenty times faster than any other.
-        self.best = tf.argmax(tf.transpose(tf.squeeze(scores, (0, 1))), 1, tf.int32)
+        self.best = tf.argmax(tf.squeeze(scores, (0, 1)), 0, tf.int32)
         peak = tf.stop_gradient(batch.pick(scores, self.best))
         weights = tf.exp(clip(scores - peak, -40.0))  # denormal numbers would be slow
         self.weights = weights if multiplicity is None else weights * multiplicity

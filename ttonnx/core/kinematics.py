@@ -45,7 +45,7 @@ def w_constraint(
     """A lepton's pT times the neutrino's pz is centre ± spread; the two have the same sign."""
     reach = 0.5 * W_MASS**2 / pt + met_along
     centre, spread = reach * z, energy * xp.sqrt(xp.maximum(reach * reach - met2, 0.0))
-    return centre, spread * xp.sign(centre + 1e-30)
+    return centre, spread * xp.sign(centre + 1e-30)  # never 0
 
 
 def neutrino_pz(lepton: Vector, met_x: Tensor, met_y: Tensor) -> tuple[Tensor, Tensor]:

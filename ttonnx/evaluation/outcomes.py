@@ -111,9 +111,7 @@ class Truth:
 class Outcome:
     """Columns and vectors hold NaN or NO_JET where there is no answer."""
 
-    def __init__(
-        self, truth: Truth, offer: Offer, method: Method, keep: tuple[str, ...] = ("",)
-    ) -> None:
+    def __init__(self, truth: Truth, offer: Offer, method: Method, keep: tuple[str, ...]) -> None:
         """`keep` says how the names of the wanted columns and particles begin."""
         self.topology, self.offer, self.weight = truth.topology, offer, truth.weight[offer.rows]
         self.columns: Arrays = {}

@@ -17,7 +17,7 @@ from ttonnx.io.figures import Draw, draw_pages, plain
 Style = dict[str, Any]
 _MIN_EVENTS = 10  # a bin with fewer is noise
 _UNITS = {"pt": "pT [GeV]", "eta": "η", "phi": "φ", "rapidity": "rapidity", "mass": "mass [GeV]"}
-_TRUTH: Style = {"label": "truth", "color": "lightgrey"}
+_TRUTH: Style = {"label": "truth", "color": "lightgrey", "fill": True}
 _FRACTION = "Fraction of events"
 
 
@@ -61,7 +61,7 @@ def _steps(entries: list[tuple[Style, Metrics]]) -> list[Draw]:
     def draw(style: Style, binned: Metrics, ax: Any) -> None:
         # Axes.stairs takes several times as long.
         x, y = np.repeat(binned["edges"], 2), np.pad(np.repeat(binned["values"], 2), 1)
-        if style["color"] == _TRUTH["color"]:
+        if (style := dict(style)).pop("fill", False):
             ax.fill_between(x, y, color=style["color"])
             # A line of no length stands for it: matplotlib 3.9 puts no area in the page's legend.
             x, y, style = x[:1], y[:1], style | {"linewidth": 8}

@@ -10,7 +10,7 @@ from ttonnx.core.columns import Columns
 from ttonnx.core.errors import FileError
 from ttonnx.core.topology import Slot
 from ttonnx.io.inputs import InputFile
-from ttonnx.io.readers import open_events
+from ttonnx.io.readers import CHUNK_SIZE, open_events
 from ttonnx.io.sample_files import is_sample_file, read_sample
 from ttonnx.methods.base import Spec
 from ttonnx.selection.cuts import with_cuts
@@ -20,8 +20,7 @@ from ttonnx.truth.decays import find_decays, truth_columns
 from ttonnx.truth.matching import nearby_quarks
 from ttonnx.truth.sample import BOTTOM, CHARM, Sample, joined
 
-# Events at a time; Delphes keeps thousands of particles in each
-_CHUNK, _DELPHES_CHUNK = 30_000, 2000
+_DELPHES_CHUNK = 2000  # it keeps thousands of particles an event
 _JOINED = 150_000  # the memory of many small parts is freed in pieces too small to use again
 
 
@@ -79,7 +78,7 @@ def _from_events(
         layout = selector.format
         optional = (layout.weight, layout.event_number, layout.flavour)
         names = selector.columns + names + [name for name in optional if name in reader.branches]
-        size = _DELPHES_CHUNK if isinstance(layout, Delphes) else _CHUNK
+        size = _DELPHES_CHUNK if isinstance(layout, Delphes) else CHUNK_SIZE
         for start, stop in reader.chunks(size, names):
             if start < at_most:
                 yield _labelled(reader.read(names, start, int(min(stop, at_most))), selector, start)
