@@ -130,3 +130,26 @@ def test_local_workers_obey_only_those_with_the_credentials():
             distributed.Client(
                 client.scheduler.address, security=stranger, timeout=2, set_as_default=False
             )
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_inside_a_finaliser_still_stops_the_command(stop):
+    program = f"""
+import signal, time
+from ttonnx.cli import main
+
+class Doomed:
+    def __del__(self):
+        signal.raise_signal({int(stop)})
+
+main.command("wait")(lambda: (bool(Doomed()), time.sleep(20)))
+main(["wait"])
+"""
+    done = subprocess.run(
+        [TTONNX[0], "-c", program],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
+    )
+    assert done.returncode == 128 + stop
+    assert "Exception ignored" not in done.stderr

@@ -1,8 +1,13 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
 import logging
+import os
 import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import click
 
@@ -19,10 +24,31 @@ class _Interrupted(click.ClickException):
     exit_code = 128 + signal.SIGINT
 
 
+@contextmanager
+def _insistent_signals() -> Iterator[None]:
+    """Python drops what a signal raises inside a finaliser, such as uproot's; so send it again."""
+
+    def resend(lost: Any) -> None:
+        stop = lost.exc_value
+        code: Any = _Interrupted.exit_code if isinstance(stop, KeyboardInterrupt) else None
+        code = stop.code if isinstance(stop, SystemExit) else code
+        if code in [128 + number for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]:
+            threading.Timer(0.01, os.kill, (os.getpid(), code - 128)).start()
+        else:
+            usual(lost)
+
+    usual, sys.unraisablehook = sys.unraisablehook, resend
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
+
+
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> object:
         try:
-            return super().invoke(context)
+            with _insistent_signals():
+                return super().invoke(context)
         except ModuleNotFoundError as error:
             extra = _EXTRAS.get(str(error.name).partition(".")[0])
             if extra is None:
